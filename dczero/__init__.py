@@ -1,0 +1,6 @@
+"""DCZero and its baselines, with the runs, figures and command line around them."""
+
+import lazy_loader
+
+# The public names are listed in __init__.pyi and load on first use, so that `dczero --help` imports no JAX.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,1 @@
+"""The `dczero` command: one module for each subcommand."""

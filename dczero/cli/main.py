@@ -1,0 +1,52 @@
+"""Parses the command line and turns bad input into one line on standard error.
+
+A command's module has `add_arguments(parser)` and `run(args)`. It imports JAX, pandas and the like inside
+`run`, after it has checked its input, so that `--help` and a config error come at once.
+"""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+from importlib import metadata
+
+from envs.errors import InputError
+
+COMMANDS = {
+    "train": "train an agent, or resume a run",
+    "evaluate": "compare a trained agent with the reference policies",
+    "references": "the returns of the reference policies",
+    "sweep": "train over a grid of settings",
+    "plot": "compare runs",
+    "embed": "compute user and movie embeddings from ratings",
+    "solve": "plan in a tabular model",
+    "regret": "measure the regret of tabular learners",
+    "reproduce": "run what is missing of an experiment, and draw its figures",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else list(argv)
+    name = _command_parser().parse_args(argv[:1]).command
+    command = importlib.import_module(f"dczero.cli.{name}")
+    parser = argparse.ArgumentParser(prog=f"dczero {name}", description=COMMANDS[name])
+    command.add_arguments(parser)
+    try:
+        return command.run(parser.parse_intermixed_args(argv[1:])) or 0
+    except (InputError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return 130
+
+
+def _command_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="dczero", description="Reinforcement learning with history-dependent dynamic contexts."
+    )
+    parser.add_argument("--version", action="version", version=f"dczero {metadata.version('dczero')}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    return parser

@@ -1,0 +1,44 @@
+"""The `env` section, which `train`, `references` and `regret` share."""
+
+from typing import Literal, Self
+
+import pydantic
+from pydantic import Field
+
+from dczero.config.section import Count, Section, Seed, Share
+
+
+class EnvConfig(Section):
+    """A MovieLens recommender, or the tabular model that `model` names."""
+
+    dynamics: Literal["attraction", "novelty", "current_taste"] | None = None
+    """How a MovieLens user responds to what is shown; `attraction` if neither this nor `model` is set."""
+    model: str | None = None
+    """A tabular model: a file, a shipped model or a generator."""
+    horizon: int | None = Field(None, ge=1, le=100_000)
+    """H. Unset: 300 on MovieLens, or the model's own."""
+    alpha: Share | None = None
+    """α, the history discount. Unset: 0.99 on MovieLens, or the model's own."""
+    temperature: float | None = Field(None, gt=0)
+    """η. Unset: the model's own, or H_α^(-1/2)."""
+    actions: Count | None = None
+    """A, for MovieLens (6) and generators."""
+    contexts: int | None = Field(None, ge=2, le=1000)
+    """X = M + 1, for MovieLens (7) and generators."""
+    states: Count | None = None
+    """S, for generators."""
+    seed: Seed = 0
+    """Fixes which tastes each MovieLens user has, or which model a generator draws."""
+    ratings: str | None = None
+    """Ratings to embed (a file, folder, zip or release name), or a `.npz` file from `dczero embed`."""
+    rank: Count = 20
+    """d, the size of the embeddings computed from `ratings`."""
+    min_ratings: Count = 20
+    """Movies with fewer ratings are left out of the embeddings computed from `ratings`."""
+
+    @pydantic.model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        for key in ("dynamics", "ratings"):
+            if self.model is not None and getattr(self, key) is not None:
+                raise ValueError(f"env.model and env.{key} exclude each other; set one to null")
+        return self

@@ -1,0 +1,1 @@
+"""Everything around training that touches files, clocks or the terminal."""

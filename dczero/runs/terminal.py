@@ -1,0 +1,65 @@
+"""Messages and progress go to standard error; results go to standard output."""
+
+import contextlib
+import datetime
+import json
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+from rich.table import Table
+
+SECONDS_BETWEEN_LOG_LINES = 10
+
+
+def say(message: str) -> None:
+    _console(stderr=True).print(message, soft_wrap=True)
+
+
+def print_json(result: dict[str, Any]) -> None:
+    print(json.dumps(result, allow_nan=False))
+
+
+def print_table(title: str, columns: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    table = Table(title=title, title_justify="left", box=None, min_width=len(title))
+    for index, column in enumerate(columns):
+        table.add_column(column, justify="right" if index else "left")
+    for row in rows:
+        table.add_row(*row)
+    _console(stderr=False).print(table)
+
+
+@contextlib.contextmanager
+def progress(label: str, total: int) -> Iterator[Callable[..., None]]:
+    """Yields `report(done, note="")`: a bar on a terminal, an occasional line in a log.
+
+    The time left is worked out from the first report on, so report only after compilation.
+    """
+    console = _console(stderr=True)
+    columns = TextColumn(label, markup=False), BarColumn(), TaskProgressColumn()
+    status = TextColumn("{task.description}", markup=False)
+    first: tuple[float, int] | None = None
+    logged = -float("inf")
+    with Progress(*columns, status, console=console, disable=not console.is_terminal) as bar:
+        task = bar.add_task("compiling", total=total)
+
+        def report(done: int, note: str = "") -> None:
+            nonlocal first, logged
+            now = time.monotonic()
+            first = first or (now, done)
+            if done > first[1]:
+                left = (now - first[0]) * (total - done) / (done - first[1])
+                note = f"{datetime.timedelta(seconds=round(left))} left  {note}"
+            bar.update(task, completed=done, description=note)
+            if not console.is_terminal and (now - logged > SECONDS_BETWEEN_LOG_LINES or done == total):
+                logged = now
+                say(f"{label}: {done:,}/{total:,}  {note}".rstrip())
+
+        yield report
+
+
+def _console(stderr: bool) -> Console:
+    # Paths and keys are users' text, never markup.
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False)

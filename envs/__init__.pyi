@@ -1,0 +1,10 @@
+from .dcmdp import Environment as Environment
+from .dcmdp import Observation as Observation
+from .dcmdp import Outcome as Outcome
+from .dcmdp import Spec as Spec
+from .errors import InputError as InputError
+from .logistic import aggregate as aggregate
+from .logistic import context_probs as context_probs
+from .model_file import load_model as load_model
+from .tabular_env import TabularEnv as TabularEnv
+from .tabular_model import TabularModel as TabularModel

@@ -1,0 +1,148 @@
+"""The interface of a logistic DCMDP (Definition 3.1).
+
+Letters: H steps, A actions, X = M + 1 contexts, M features. Every method is pure and handles one episode.
+"""
+
+import abc
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from envs.logistic import aggregate, context_logits
+
+
+@dataclasses.dataclass(frozen=True)
+class Spec:
+    """All that an agent is told about an environment."""
+
+    horizon: int
+    num_actions: int
+    num_contexts: int
+    alpha: float
+    temperature: float
+    feature_bound: float = 1.0
+    reward_bound: float = 1.0
+    terminates: bool = False  # whether an episode can end before the horizon
+
+    @property
+    def num_features(self) -> int:
+        return self.num_contexts - 1
+
+
+class Observation(NamedTuple):
+    """What an agent sees. An environment fills in the first three fields, and `observe` the rest."""
+
+    shared: Array  # [D], may be empty
+    per_action: Array | None = None  # [A, P]
+    per_context: Array | None = None  # [X, P], in the same space as `per_action`
+    last_action: Array | int = -1  # [], -1 at the first step
+    last_context: Array | int = -1  # [], -1 at the first step
+    step: Array | int = 0  # [], from 0
+
+
+class Outcome(NamedTuple):
+    """What follows from (s, a, x)."""
+
+    world: Any  # the next s
+    reward: Array  # []
+    features: Array  # [M], hidden from agents
+    terminated: Array | bool = False  # []
+
+
+class State(NamedTuple):
+    """An episode in progress. Hidden from agents."""
+
+    world: Any  # the Markov state s: any tree of arrays
+    sigma: Array  # [M]
+    last_action: Array  # []
+    last_context: Array  # []
+    step: Array  # []
+    done: Array  # []
+
+
+class Feedback(NamedTuple):
+    """What an agent learns from one step."""
+
+    context: Array  # []
+    reward: Array  # [], 0 where not `valid`
+    terminated: Array  # [], the environment ended the episode at this step
+    valid: Array  # [], false for steps after the end
+
+
+class Environment(abc.ABC):
+    """A subclass sets `spec` and writes `start`, `view` and `transition`."""
+
+    spec: Spec
+
+    @abc.abstractmethod
+    def start(self, key: Array) -> Any:
+        """Draws the first Markov state."""
+
+    @abc.abstractmethod
+    def view(self, world: Any) -> Observation:
+        """What a Markov state looks like."""
+
+    @abc.abstractmethod
+    def transition(self, key: Array, world: Any, action: Array, context: Array, step: Array) -> Outcome:
+        """The next state, reward and features of (s, a, x)."""
+
+    def initial_sigma(self) -> Array:
+        """The paper's f₀, [M]."""
+        return jnp.zeros(self.spec.num_features)
+
+    def references(self) -> dict[str, "Policy"]:
+        """Policies that give returns a scale. They may read the hidden state."""
+        return {"random": lambda key, state: jax.random.randint(key, (), 0, self.spec.num_actions)}
+
+    def reset(self, key: Array) -> State:
+        nothing = jnp.int32(-1)
+        return State(self.start(key), self.initial_sigma(), nothing, nothing, jnp.int32(0), jnp.bool_(False))
+
+    def observe(self, state: State) -> Observation:
+        return self.view(state.world)._replace(
+            last_action=state.last_action, last_context=state.last_context, step=state.step
+        )
+
+    def step(self, key: Array, state: State, action: Array) -> tuple[State, Feedback]:
+        """Draws the context, which cannot depend on `action`, then moves on. A finished state stays put."""
+        context_key, transition_key = jax.random.split(key)
+        context = jax.random.categorical(context_key, context_logits(state.sigma, self.spec.temperature))
+        outcome = self.transition(transition_key, state.world, action, context, state.step)
+        moved = State(
+            world=outcome.world,
+            sigma=aggregate(state.sigma, outcome.features, self.spec.alpha),
+            last_action=jnp.asarray(action, jnp.int32),
+            last_context=context,
+            step=state.step + 1,
+            done=outcome.terminated | (state.step + 1 >= self.spec.horizon),
+        )
+        valid = ~state.done
+        feedback = Feedback(context, jnp.where(valid, outcome.reward, 0.0), valid & outcome.terminated, valid)
+        return jax.tree.map(lambda new, old: jnp.where(valid, new, old), moved, state), feedback
+
+
+Policy = Callable[[Array, State], Array]
+
+
+def episode_keys(key: Array, horizon: int) -> tuple[Array, Array, Array]:
+    """The keys of one episode: for the reset, for each step [H] and for each choice [H].
+
+    The environment's keys do not depend on the policy, which is what pairs two policies' episodes.
+    """
+    reset_key, step_key, choice_key = jax.random.split(key, 3)
+    return reset_key, jax.random.split(step_key, horizon), jax.random.split(choice_key, horizon)
+
+
+def episode_return(env: Environment, policy: Policy, key: Array) -> Array:
+    """The return of one episode of a reference policy."""
+
+    def step(state: State, keys: tuple[Array, Array]) -> tuple[State, Array]:
+        state, feedback = env.step(keys[0], state, policy(keys[1], state))
+        return state, feedback.reward
+
+    reset_key, step_keys, choice_keys = episode_keys(key, env.spec.horizon)
+    return jax.lax.scan(step, env.reset(reset_key), (step_keys, choice_keys))[1].sum()

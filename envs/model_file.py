@@ -1,0 +1,34 @@
+"""Tabular models from files: a user's own, or a shipped one by name."""
+
+import inspect
+from pathlib import Path
+from typing import Any
+
+from envs.documents import read_document
+from envs.errors import InputError, suggestion
+from envs.tabular_model import TabularModel
+
+SHIPPED = Path(__file__).parent / "models"
+
+
+def shipped_models() -> list[str]:
+    return sorted(path.stem for path in SHIPPED.glob("*.json"))
+
+
+def load_model(source: str | Path, **changes: Any) -> TabularModel:
+    """The model in a JSON or YAML file, or a shipped one. `changes` replace keys of the file."""
+    path = SHIPPED / f"{source}.json" if source in shipped_models() else Path(source).expanduser()
+    if not path.is_file():
+        raise InputError(f"{source}: no such model file; the shipped ones are {', '.join(shipped_models())}")
+    document = read_document(path) | changes
+    keys = inspect.signature(TabularModel.create).parameters
+    try:
+        for key in document:
+            if key not in keys:
+                raise InputError(f"unknown key '{key}'{suggestion(str(key), keys)}")
+        for key, parameter in keys.items():
+            if parameter.default is parameter.empty and key not in document:
+                raise InputError(f"the key '{key}' is missing")
+        return TabularModel.create(**document)
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from None

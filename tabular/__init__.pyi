@@ -1,0 +1,1 @@
+from .threshold import optimistic_value as optimistic_value
