@@ -1,0 +1,68 @@
+"""User and movie vectors, and the file that holds them."""
+
+import dataclasses
+import io
+import zipfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from envs.errors import InputError
+
+FORMAT_VERSION = 1
+DEFAULT_RANK = 20
+DEFAULT_MIN_RATINGS = 20
+_SHIPPED = Path(__file__).parent / "data" / "ml-latest-small.npz"
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Embeddings:
+    """U users and N movies as vectors of length 1 in d dimensions, each in the order of their ids."""
+
+    users: np.ndarray  # [U, d] float32
+    movies: np.ndarray  # [N, d] float32
+    movie_ids: np.ndarray  # [N] int64, or text if any id is not a whole number
+    singular_values: np.ndarray  # [d] float64, largest first
+    num_ratings: int  # in the matrix that was factorised
+    min_ratings: int  # movies with fewer were left out
+
+    @property
+    def rank(self) -> int:
+        return self.users.shape[1]
+
+    def to_bytes(self) -> bytes:
+        """A `.npz` file that `load_embeddings` reads. Equal embeddings give equal bytes."""
+        file = io.BytesIO()
+        np.savez(file, embeddings_format_version=FORMAT_VERSION, **vars(self))
+        return file.getvalue()
+
+
+def default_embeddings() -> Embeddings:
+    """What `dczero embed` makes of MovieLens `ml-latest-small`; its terms are in `data/TERMS.md`."""
+    return load_embeddings(_SHIPPED)
+
+
+def load_embeddings(path: str | Path) -> Embeddings:
+    if not Path(path).is_file():
+        raise InputError(f"{path}: no such file")
+    try:
+        with open(path, "rb") as file, np.lib.npyio.NpzFile(file) as stored:
+            version = int(stored["embeddings_format_version"])
+            if version <= FORMAT_VERSION:
+                arrays = {field.name: stored[field.name] for field in dataclasses.fields(Embeddings)}
+                counts = {name: int(arrays[name]) for name in ("num_ratings", "min_ratings")}
+                return _checked(Embeddings(**arrays | counts))
+    except (KeyError, ValueError, TypeError, EOFError, NotImplementedError, zipfile.BadZipFile, zlib.error):
+        raise InputError(f"{path}: damaged, or not a file from `dczero embed`") from None
+    raise InputError(f"{path} has format version {version}, which needs a newer dczero")
+
+
+def _checked(embeddings: Embeddings) -> Embeddings:
+    (rank,), (count,) = embeddings.singular_values.shape, embeddings.movie_ids.shape
+    for vectors, rows in (embeddings.users, len(embeddings.users)), (embeddings.movies, count):
+        if vectors.dtype != np.float32 or vectors.shape != (rows, rank):
+            raise ValueError("wrong type or shape")
+        if not np.allclose(np.linalg.norm(vectors, axis=1), 1, atol=1e-4):
+            raise ValueError("not of length 1")
+    return embeddings

@@ -1,0 +1,1 @@
+"""From ratings, wherever and however they are stored, to embeddings. Nothing here imports JAX."""
