@@ -2,6 +2,9 @@ from .dcmdp import Environment as Environment
 from .dcmdp import Observation as Observation
 from .dcmdp import Outcome as Outcome
 from .dcmdp import Spec as Spec
+from .embeddings import Embeddings as Embeddings
+from .embeddings import default_embeddings as default_embeddings
+from .embeddings import load_embeddings as load_embeddings
 from .errors import InputError as InputError
 from .logistic import aggregate as aggregate
 from .logistic import context_probs as context_probs
