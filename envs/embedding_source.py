@@ -1,9 +1,10 @@
 """The embeddings that `env.ratings` or the argument of `dczero embed` names."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 
-from envs.embeddings import Embeddings, default_embeddings, load_embeddings
+from envs.embeddings import Embeddings, default_embeddings, holds_embeddings, load_embeddings
 from envs.errors import InputError
 
 
@@ -11,12 +12,15 @@ def resolve_embeddings(
     source: str | None, rank: int, min_ratings: int, say: Callable[[str], None]
 ) -> Embeddings:
     """`source` is None for the shipped embeddings, a `.npz` file from `dczero embed`, or ratings to embed."""
-    if source is not None and not source.lower().endswith(".npz"):
+    if source is None:
+        embeddings = default_embeddings()
+    elif holds_embeddings(path := Path(os.path.expanduser(source))) or path.suffix.lower() == ".npz":
+        embeddings = load_embeddings(path)
+    else:
         # Only this case needs pandas and scipy.
         from envs.ratings.cache import embed_ratings
 
         return embed_ratings(source, rank, min_ratings, say)
-    embeddings = default_embeddings() if source is None else load_embeddings(Path(source).expanduser())
     for key, wanted in ("rank", rank), ("min_ratings", min_ratings):
         if (made := getattr(embeddings, key)) != wanted:
             raise InputError(

@@ -43,6 +43,17 @@ def default_embeddings() -> Embeddings:
     return load_embeddings(_SHIPPED)
 
 
+def holds_embeddings(path: Path) -> bool:
+    """Whether `path` was written as an embeddings file, whatever its name."""
+    if not path.is_file():
+        return False
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return "embeddings_format_version.npy" in archive.namelist()
+    except (zipfile.BadZipFile, NotImplementedError):
+        return False
+
+
 def load_embeddings(path: str | Path) -> Embeddings:
     if not Path(path).is_file():
         raise InputError(f"{path}: no such file")

@@ -32,10 +32,9 @@ def factorise(ratings: Ratings, rank: int, min_ratings: int, say: Callable[[str]
     movies, kept = _unit_rows(movies * np.sqrt(singular_values))
     lost_users, lost_movies = ratings.matrix.shape[0] - len(users), len(kept) - len(movies)
     if lost_users or lost_movies:
-        say(
-            f"dropped for a vector of zero (no kept rating off the mean): {lost_users:,} users, {lost_movies:,} movies"
-        )
-    return Embeddings(users, movies, movie_ids[kept], singular_values, matrix.nnz, min_ratings)
+        say(f"users dropped because their vector is zero: {lost_users:,}; movies: {lost_movies:,}")
+    ids = np.array(movie_ids[kept].tolist())
+    return Embeddings(users, movies, ids, singular_values, matrix.nnz, min_ratings)
 
 
 def _popular_movies(ratings: Ratings, min_ratings: int) -> tuple[scipy.sparse.csr_array, np.ndarray]:
