@@ -5,6 +5,7 @@ import io
 import zipfile
 import zlib
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -57,14 +58,19 @@ def holds_embeddings(path: Path) -> bool:
 def load_embeddings(path: str | Path) -> Embeddings:
     if not Path(path).is_file():
         raise InputError(f"{path}: no such file")
+    content = io.BytesIO(Path(path).read_bytes())
     try:
-        with open(path, "rb") as file, np.lib.npyio.NpzFile(file) as stored:
+        with np.lib.npyio.NpzFile(content) as stored:
+            if stored.zip is None or stored.zip.testzip():
+                raise ValueError("wrong checksum")
             version = int(stored["embeddings_format_version"])
             if version <= FORMAT_VERSION:
-                arrays = {field.name: stored[field.name] for field in dataclasses.fields(Embeddings)}
+                arrays: dict[str, Any] = {
+                    field.name: stored[field.name] for field in dataclasses.fields(Embeddings)
+                }
                 counts = {name: int(arrays[name]) for name in ("num_ratings", "min_ratings")}
                 return _checked(Embeddings(**arrays | counts))
-    except (KeyError, ValueError, TypeError, EOFError, NotImplementedError, zipfile.BadZipFile, zlib.error):
+    except (KeyError, ValueError, TypeError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error):
         raise InputError(f"{path}: damaged, or not a file from `dczero embed`") from None
     raise InputError(f"{path} has format version {version}, which needs a newer dczero")
 

@@ -11,8 +11,8 @@ from envs.errors import InputError
 MAX_RATING = 1e15
 _MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n", "?", "-"}
 _SUMMARIES = {"total", "totals", "grand total", "sum", "mean", "average"}
-# A whole number that went through a column of floats: 12.0, 1e+05.
-_FLOAT_ID = re.compile(r"\d+[.,]0+|\d(\.\d+)?[eE]\+\d\d?")
+# A whole number that went through a column of floats: 12.0, 1e+05. Not 12,000, which has thousands.
+_FLOAT_ID = re.compile(r"\d+[.,](?!000$)0+|\d(\.\d+)?[eE]\+\d\d?")
 _ROUNDED_ID = re.compile(r"\d([.,]\d{1,5})?E\+(1[1-9]|[2-9]\d)")
 _WHOLE_ID = re.compile(r"0|[1-9][0-9]{0,17}")
 

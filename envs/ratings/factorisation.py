@@ -17,10 +17,9 @@ _NEGLIGIBLE = 1e-7
 def factorise(ratings: Ratings, rank: int, min_ratings: int, say: Callable[[str], None]) -> Embeddings:
     """The rows of U √Σ and V √Σ, scaled to length 1, where U Σ Vᵀ approximates the centred ratings."""
     matrix, movie_ids = _popular_movies(ratings, min_ratings)
-    say(
-        f"kept {matrix.nnz:,} ratings of the {matrix.shape[1]:,} movies that have at least {min_ratings:,}; "
-        f"dropped {ratings.matrix.nnz - matrix.nnz:,} of {len(ratings.movie_ids) - len(movie_ids):,} others"
-    )
+    say(f"kept {matrix.nnz:,} ratings of the {len(movie_ids):,} movies that have at least {min_ratings:,}")
+    if rare := len(ratings.movie_ids) - len(movie_ids):
+        say(f"dropped movies with fewer: {rare:,}; their ratings: {ratings.matrix.nnz - matrix.nnz:,}")
     if min(matrix.shape) <= rank:
         raise InputError(
             f"too small for rank {rank}, which needs more than {rank} users and movies: {matrix.shape[1]:,} "

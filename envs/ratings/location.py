@@ -37,7 +37,7 @@ class RatingsFile:
 
     @contextlib.contextmanager
     def open(self) -> Iterator[IO[str]]:
-        """Bytes that are not UTF-8 become escapes, so ids stay distinct and a title cannot stop the reading."""
+        """Bytes that are not UTF-8 become escapes: ids stay distinct, and a title stops nothing."""
         try:
             with contextlib.ExitStack() as stack:
                 stream: IO[bytes] = stack.enter_context(self.path.open("rb"))

@@ -32,6 +32,8 @@ def read_ratings(file: RatingsFile, say: Callable[[str], None]) -> Ratings:
     if count < rows:
         say(f"dropped rows that lack a user, a movie or a rating: {rows - count:,}")
         values, user_codes, movie_codes = values[complete], user_codes[complete], movie_codes[complete]
+        user_ids, user_codes = _in_use(user_ids, user_codes)
+        movie_ids, movie_codes = _in_use(movie_ids, movie_codes)
     if not count:
         raise InputError("holds no ratings")
     say(
@@ -159,6 +161,11 @@ def _too_many_fields(line: int, layout: Layout) -> InputError:
         f"line {line:,} has more than the table's {layout.width} fields; "
         "put quotes around a value that holds the separator"
     )
+
+
+def _in_use(ids: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    used = np.bincount(codes, minlength=len(ids)) > 0
+    return ids[used], (np.cumsum(used, dtype=np.int32) - 1)[codes]
 
 
 def _mean_per_pair(
