@@ -1,10 +1,11 @@
 """Tabular models from files: a user's own, or a shipped one by name."""
 
 import inspect
+import os
 from pathlib import Path
 from typing import Any
 
-from envs.documents import read_document
+from envs.documents import key_name, read_document
 from envs.errors import InputError, suggestion
 from envs.tabular_model import TabularModel
 
@@ -17,7 +18,9 @@ def shipped_models() -> list[str]:
 
 def load_model(source: str | Path, **changes: Any) -> TabularModel:
     """The model in a JSON or YAML file, or a shipped one. `changes` replace keys of the file."""
-    path = SHIPPED / f"{source}.json" if source in shipped_models() else Path(source).expanduser()
+    path = Path(os.path.expanduser(source))
+    if isinstance(source, str) and key_name(source) in shipped_models():
+        path = SHIPPED / f"{key_name(source)}.json"
     if not path.is_file():
         raise InputError(f"{source}: no such model file; the shipped ones are {', '.join(shipped_models())}")
     document = read_document(path) | changes
@@ -25,10 +28,11 @@ def load_model(source: str | Path, **changes: Any) -> TabularModel:
     try:
         for key in document:
             if key not in keys:
-                raise InputError(f"unknown key '{key}'{suggestion(str(key), keys)}")
+                raise InputError(f"unknown key {key[:80]!r}{suggestion(key[:80], keys)}")
+        document = {key: value for key, value in document.items() if value is not None}
         for key, parameter in keys.items():
             if parameter.default is parameter.empty and key not in document:
-                raise InputError(f"the key '{key}' is missing")
+                raise InputError(f"the key '{key}' is missing or has no value")
         return TabularModel.create(**document)
     except InputError as error:
         raise InputError(f"{source}: {error}") from None

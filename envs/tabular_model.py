@@ -1,6 +1,7 @@
 """A logistic DCMDP given by tables, and the checks that make it one."""
 
 import dataclasses
+import reprlib
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from envs.temperature import default_temperature
 
 MAX_HORIZON = 100_000
 ROW_SUM_TOLERANCE = 1e-4
+_LARGEST = float(np.finfo(np.float32).max)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -62,7 +64,7 @@ class TabularModel:
         states, actions, contexts = reward.shape[-3:]
         reward = _table("reward", reward, horizon, "SAX", (states, actions, contexts))
         transition = _table("transition", transition, horizon, "SAXS", (states, actions, contexts, states))
-        _check_rows(transition)
+        transition = _probability_rows(transition)
         feature_shape = (states, actions, contexts, contexts - 1)
         features = _table("features", features, horizon, "SAXM", feature_shape)
 
@@ -117,15 +119,49 @@ def _array(name: str, value: Any) -> np.ndarray:
     try:
         array = np.asarray(value, dtype=np.float64)
     except (TypeError, ValueError, OverflowError):
-        raise InputError(f"{name} must hold only numbers, in rows of equal length") from None
-    if not (np.abs(array) <= np.finfo(np.float32).max).all():
-        raise InputError(f"{name} holds a value that is missing or not finite")
+        raise InputError(_first_fault(name, value)) from None
+    # NumPy would take true for 1.
+    has_truth_value = not isinstance(value, np.ndarray) and bool in map(type, np.asarray(value, object).flat)
+    if has_truth_value or not (np.abs(array) <= _LARGEST).all():
+        raise InputError(_first_fault(name, value))
     return array
+
+
+def _first_fault(name: str, value: Any) -> str:
+    """Names the first entry that keeps `value` from being an array of finite numbers."""
+    level = {name: value}
+    while level:
+        lengths = {
+            at: len(v) if isinstance(v, list | tuple) or np.ndim(v) else None for at, v in level.items()
+        }
+        for at, length in lengths.items():
+            if length is None and (fault := _number_fault(level[at])):
+                return f"{at} {fault}"
+        first = next(iter(level))
+        for at, length in lengths.items():
+            if length != lengths[first]:
+                this, that = (
+                    "one number" if n is None else f"a list of {n}" for n in (length, lengths[first])
+                )
+                return f"{at} is {this}, but {first} is {that}"
+        level = {f"{at}[{i}]": v[i] for at, v in level.items() for i in range(lengths[at] or 0)}
+    return f"{name} must hold only numbers, in rows of equal length"
+
+
+def _number_fault(value: Any) -> str | None:
+    if value is None:
+        return "has no value"
+    try:
+        if not isinstance(value, bool):
+            return None if abs(float(value)) <= _LARGEST else "is not finite, or too large for float32"
+    except (TypeError, ValueError, OverflowError):
+        pass
+    return f"must be a number such as 0.25, got {reprlib.repr(value)}"
 
 
 def _number(name: str, value: Any) -> float:
     array = _array(name, value)
-    if array.ndim or isinstance(value, bool):
+    if array.ndim:
         raise InputError(f"{name} must be one number")
     return float(array)
 
@@ -149,12 +185,16 @@ def _table(name: str, value: Any, horizon: int, letters: str, shape: tuple[int, 
     return array
 
 
-def _check_rows(transition: np.ndarray) -> None:
+def _probability_rows(transition: np.ndarray) -> np.ndarray:
+    """Rescales rows that were rounded, as 0.33333 is, so that planning and sampling see the same model."""
     sums = transition.sum(-1)
     negative = (transition < 0).any(-1)
     wrong = np.argwhere(negative | (np.abs(sums - 1) > ROW_SUM_TOLERANCE))
     if len(wrong):
         row = tuple(wrong[0])
         index = "".join(f"[{i}]" for i in (row if len(transition) > 1 else row[1:]))
-        fault = "has a negative probability" if negative[row] else f"sums to {sums[row]:.6g}, not 1"
+        fault = (
+            "has a negative probability" if (transition[row] < 0).any() else f"sums to {sums[row]:.6g}, not 1"
+        )
         raise InputError(f"transition{index} {fault}")
+    return transition / np.where(np.abs(sums - 1) > 1e-12, sums, 1)[..., None]

@@ -1,6 +1,7 @@
 """From a config's name or path and `key=value` overrides to a checked config."""
 
-import copy
+import os
+import reprlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -8,12 +9,13 @@ from typing import Any, TypeVar
 import pydantic
 import yaml
 
-from dczero.config.section import Section
-from envs.documents import parse_document, read_document
+from dczero.config.section import Section, is_section
+from envs.documents import MAX_DEPTH, key_name, parse_document, path_name, plain_value, read_document
 from envs.errors import InputError, suggestion
 
 ConfigT = TypeVar("ConfigT", bound=Section)
 
+MAX_CONFIG_BYTES = 1_000_000
 _PACKAGE = Path(__file__).parents[1]
 # A wheel holds the configs inside the package; a checkout holds them beside it.
 SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
@@ -25,58 +27,124 @@ def load_config(kind: type[ConfigT], source: str | Path, overrides: Sequence[str
 
 
 def read_config(source: str | Path) -> dict[str, Any]:
+    """Nested sections, also where the file spells them with dots."""
     shipped = sorted(path.stem for path in SHIPPED.glob("*.yaml"))
-    path = SHIPPED / f"{source}.yaml" if source in shipped else Path(source).expanduser()
+    path = Path(os.path.expanduser(source))
+    if isinstance(source, str) and key_name(source) in shipped:
+        path = SHIPPED / f"{key_name(source)}.yaml"
     if not path.is_file():
         raise InputError(f"{source}: no such config file; the shipped ones are {', '.join(shipped)}")
-    return read_document(path)
+    written = read_document(path, MAX_CONFIG_BYTES)
+    document: dict[str, Any] = {}
+    try:
+        _merge(document, written, (), replace=False)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    return document
 
 
 def apply_overrides(document: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
-    document = copy.deepcopy(document)
-    for override in overrides:
-        key, equals, text = override.partition("=")
-        if not equals:
-            raise InputError(f"'{override}' is not of the form key=value")
-        *sections, name = key.strip().split(".")
-        target = document
-        for section in sections:
-            target = target.setdefault(section, {})
-            if not isinstance(target, dict):
-                raise InputError(f"{key}: '{section}' has no keys inside it")
-        target[name] = parse_document(text, key)
+    """A copy of `document` with each `key=value` set. Of two for the same key, the later holds."""
+    return with_values(document, *({key: value} for key, value in map(parse_override, overrides)))
+
+
+def with_values(*layers: dict[str, Any]) -> dict[str, Any]:
+    """One nested document from mappings whose keys may be dotted; each layer overrides those before it."""
+    document: dict[str, Any] = {}
+    for layer in layers:
+        _merge(document, layer, (), replace=True)
     return document
+
+
+def parse_override(override: str) -> tuple[str, Any]:
+    key, equals, text = override.partition("=")
+    key, text = key_name(key.lstrip("+")), text.strip()
+    if not (equals and key):
+        raise InputError(f"{override[:80]!r} is not of the form key=value (with no spaces around '=')")
+    if not text:
+        # Most often an unset shell variable, which must not quietly select the default.
+        raise InputError(f"{key}: no value after '='; write {key}=null to unset it")
+    # Anything else is taken as it stands, so a path may hold '#', ':' or '*'.
+    return key, parse_document(text, key) if text[0] in "[{'\"" else plain_value(text)
+
+
+def _merge(target: dict[str, Any], entries: dict[str, Any], path: tuple[str, ...], replace: bool) -> None:
+    for dotted, value in entries.items():
+        if len(path) + dotted.count(".") >= MAX_DEPTH:
+            raise InputError(f"{(*path, dotted)[0][:40]!r} is nested deeper than the limit of {MAX_DEPTH}")
+        key, dot, rest = dotted.partition(".")
+        name, old = ".".join((*path, key)), target.get(key)
+        value = {rest: value} if dot else value
+        if isinstance(value, dict) and (old is None or isinstance(old, dict)):
+            target[key] = old or {}
+            _merge(target[key], value, (*path, key), replace)
+        elif replace and dot:
+            raise InputError(f"{name}.{rest}: '{name}' is a value, and has no keys inside it")
+        elif replace or key not in target:
+            target[key] = value
+        elif not (value is None and isinstance(old, dict)):
+            raise InputError(f"duplicate key '{name}'")
 
 
 def validate(kind: type[ConfigT], document: dict[str, Any]) -> ConfigT:
     try:
         return kind.model_validate(document)
     except pydantic.ValidationError as error:
-        first = error.errors()[0]
-        key = ".".join(map(str, first["loc"]))
-        if first["type"] == "extra_forbidden":
-            raise InputError(f"unknown key '{key}'{suggestion(key, dict(fields(kind)))}") from None
-        message = first["msg"].removeprefix("Value error, ").removeprefix("Input ")
-        got = "" if isinstance(first["input"], dict) else f", got {first['input']!r:.60}"
-        raise InputError(f"{key}: {message}{got}" if key else message) from None
+        # A misspelt key is often the cause of the other errors.
+        first = min(error.errors(), key=lambda detail: detail["type"] != "extra_forbidden")
+        raise InputError(_explain(kind, first)) from None
+
+
+def _explain(kind: type[Section], error: Any) -> str:
+    key, value, known = path_name(error["loc"]), error["input"], dict(fields(kind))
+    if error["type"] == "extra_forbidden":
+        key = next(iter(flatten({key: value})), key)
+        return unknown_key(kind, key)
+    if error["type"] == "missing":
+        return f"the key '{key}' is missing"
+    if error["type"] == "model_type":
+        example = next((name for name in known if name.startswith(f"{key}.")), key)
+        return f"{key}: is a section, got {reprlib.repr(value)}; set its keys, such as {example}"
+    message = error["msg"].removeprefix("Value error, ").removeprefix("Input ").partition(", unable to")[0]
+    if isinstance(value, dict) and error["type"] == "value_error" and (not key or key in message):
+        return message
+    got = "no value" if value is None else reprlib.repr(value)
+    return f"{key}: {message}, got {got}"
+
+
+def unknown_key(kind: type[Section], key: str) -> str:
+    """The message for a key that `kind` lacks. A known name in the wrong section is the likeliest slip."""
+    known = list(dict(fields(kind)))
+    misplaced = [name for name in known if name.rpartition(".")[2] == key.rpartition(".")[2]]
+    return f"unknown key {key[:80]!r}{suggestion(key[:80], misplaced or known)}"
 
 
 def fields(kind: type[Section], prefix: str = "") -> Iterator[tuple[str, pydantic.fields.FieldInfo]]:
     """Every dotted key of a config class, sections included."""
     for name, field in kind.model_fields.items():
         yield prefix + name, field
-        if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
+        if is_section(field.annotation):
             yield from fields(field.annotation, f"{prefix}{name}.")
 
 
 def flatten(document: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """The values of a nested mapping, by dotted key."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in document.items():
         flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
     return flat
 
 
+class _Dumper(yaml.SafeDumper):
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        """Quotes text that would be read back as something else, such as '1e5'."""
+        plain = plain_value(text) == text and text.isprintable()
+        return self.represent_scalar("tag:yaml.org,2002:str", text, None if plain else '"')
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
+
+
 def dump_config(config: Section) -> str:
     """YAML that loads to the same config."""
-    return yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+    return yaml.dump(config.model_dump(mode="json"), Dumper=_Dumper, sort_keys=False, allow_unicode=True)

@@ -1,9 +1,11 @@
 """The base of every config class, and the value types that they share."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeGuard
 
 import pydantic
 from pydantic import Field
+
+from dczero.config.spelling import respell
 
 MAX_SEEDS = 10_000
 
@@ -14,6 +16,18 @@ class Section(pydantic.BaseModel):
     model_config = pydantic.ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
     )
+
+    @pydantic.field_validator("*", mode="before")
+    @classmethod
+    def _as_typed(cls, value: Any, info: pydantic.ValidationInfo) -> Any:
+        field = cls.model_fields[str(info.field_name)]
+        if value is None and is_section(field.annotation):
+            return {} if field.is_required() else field.get_default(call_default_factory=True)
+        return respell(value, field.annotation)
+
+
+def is_section(annotation: Any) -> TypeGuard[type[Section]]:
+    return isinstance(annotation, type) and issubclass(annotation, Section)
 
 
 def _list_seeds(seeds: Any) -> Any:
