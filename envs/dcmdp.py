@@ -73,6 +73,10 @@ class Feedback(NamedTuple):
     valid: Array  # [], false for steps after the end
 
 
+Policy = Callable[[Array, State], Array]  # from a key and a state to an action
+Reference = Callable[[State], Policy]  # plans once, at the first state of an episode
+
+
 class Environment(abc.ABC):
     """A subclass sets `spec` and writes `start`, `view` and `transition`."""
 
@@ -94,9 +98,12 @@ class Environment(abc.ABC):
         """The paper's f₀, [M]."""
         return jnp.zeros(self.spec.num_features)
 
-    def references(self) -> dict[str, "Policy"]:
+    def references(self) -> dict[str, Reference]:
         """Policies that give returns a scale. They may read the hidden state."""
-        return {"random": lambda key, state: jax.random.randint(key, (), 0, self.spec.num_actions)}
+        return {"random": lambda first: self._random_action}
+
+    def _random_action(self, key: Array, state: State) -> Array:
+        return jax.random.randint(key, (), 0, self.spec.num_actions)
 
     def reset(self, key: Array) -> State:
         nothing = jnp.int32(-1)
@@ -125,9 +132,6 @@ class Environment(abc.ABC):
         return jax.tree.map(lambda new, old: jnp.where(valid, new, old), moved, state), feedback
 
 
-Policy = Callable[[Array, State], Array]
-
-
 def episode_keys(key: Array, horizon: int) -> tuple[Array, Array, Array]:
     """The keys of one episode: for the reset, for each step [H] and for each choice [H].
 
@@ -137,12 +141,14 @@ def episode_keys(key: Array, horizon: int) -> tuple[Array, Array, Array]:
     return reset_key, jax.random.split(step_key, horizon), jax.random.split(choice_key, horizon)
 
 
-def episode_return(env: Environment, policy: Policy, key: Array) -> Array:
+def episode_return(env: Environment, reference: Reference, key: Array) -> Array:
     """The return of one episode of a reference policy."""
+    reset_key, step_keys, choice_keys = episode_keys(key, env.spec.horizon)
+    first = env.reset(reset_key)
+    policy = reference(first)
 
     def step(state: State, keys: tuple[Array, Array]) -> tuple[State, Array]:
         state, feedback = env.step(keys[0], state, policy(keys[1], state))
         return state, feedback.reward
 
-    reset_key, step_keys, choice_keys = episode_keys(key, env.spec.horizon)
-    return jax.lax.scan(step, env.reset(reset_key), (step_keys, choice_keys))[1].sum()
+    return jax.lax.scan(step, first, (step_keys, choice_keys))[1].sum()

@@ -5,7 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from envs.dcmdp import Environment, Observation, Outcome, Spec
+from envs.dcmdp import Environment, Observation, Outcome, Reference, Spec, State
+from envs.logistic import context_probs
 from envs.tabular_model import TabularModel
 
 World = tuple[Array, Array]  # the state and the step
@@ -47,3 +48,11 @@ class TabularEnv(Environment):
         state = jax.random.categorical(key, jnp.log(entry(self.model.transition)))
         terminated = jnp.isin(state, jnp.array(self.model.terminal_states, jnp.int32))
         return Outcome((state, step + 1), entry(self.model.reward), entry(self.model.features), terminated)
+
+    def references(self) -> dict[str, Reference]:
+        return super().references() | {"myopic": lambda first: self._myopic_action}
+
+    def _myopic_action(self, key: Array, state: State) -> Array:
+        reward = jnp.asarray(self.model.reward, jnp.float32)
+        probs = context_probs(state.sigma, self.spec.temperature)
+        return jnp.argmax(jnp.sum(reward[state.step % len(reward), state.world[0]] * probs, axis=-1))

@@ -1,0 +1,41 @@
+"""Networks for the features f(s, a, x)."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from dczero.networks.layers import input_layer
+
+
+class FeatureNetworks(nn.Module):
+    """B independent MLPs. Each shares its weights across the M components of f.
+
+    They sit side by side in wide layers, which is several times faster on a CPU than a `vmap` over weights.
+    """
+
+    members: int
+    width: int
+    layers: int
+
+    @nn.compact
+    def __call__(self, situation: Array, pairs: Array, context: Array) -> Array:
+        """[B, M], from `situation`, [D], and one action's `pairs`, [X, P]."""
+        drawn = jax.nn.one_hot(context, len(pairs))
+        common = jnp.concatenate([situation, jnp.sum(drawn[:, None] * pairs, axis=0)])
+        inputs = jnp.concatenate(
+            [pairs[:-1], drawn[:-1, None], jnp.tile(common, (len(pairs) - 1, 1))], axis=-1
+        )
+        hidden = nn.relu(input_layer(self.members * self.width)(inputs))
+        for layer in range(self.layers - 1):
+            hidden = nn.relu(self._separate_layer(f"hidden_{layer}", hidden, self.width, gain=1.0))
+        # Small but not zero: members must disagree about what they have no data on.
+        return self._separate_layer("output", hidden, 1, gain=0.1).T
+
+    def _separate_layer(self, name: str, hidden: Array, size: int, gain: float) -> Array:
+        """A dense layer for each member, as one block-diagonal product."""
+        spread = nn.initializers.normal(gain / self.width**0.5)
+        kernels = self.param(f"{name}_kernel", spread, (self.members, self.width, 1, size))
+        blocks = kernels * jnp.eye(self.members)[:, None, :, None]
+        bias = self.param(f"{name}_bias", nn.initializers.zeros, (self.members * size,))
+        return hidden @ blocks.reshape(self.members * self.width, -1) + bias

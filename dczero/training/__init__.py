@@ -1,0 +1,1 @@
+"""The one training loop of all agents: pure functions of a state, with no files or clocks."""

@@ -1,0 +1,128 @@
+"""An agent plays one episode. The environment's state stays here; the agent gets observations only."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import rlax
+from jax import Array
+
+from dczero.agents.agent import Agent
+from dczero.agents.ensemble import Box, Members
+from dczero.networks.percept import Percept, perceive
+from dczero.training.search import Decision, decide
+from envs.dcmdp import Environment, Feedback, State, episode_keys
+
+
+class Weights(NamedTuple):
+    model: Any
+    members: Members | None
+
+
+class Memory(NamedTuple):
+    """What an agent carries from step to step."""
+
+    stack: Percept  # [L], the newest last
+    box: Box | None
+
+
+class Episode(NamedTuple):
+    """What the replay stores. Each field starts with [H]."""
+
+    percept: Percept
+    action: Array
+    feedback: Feedback
+    policy_target: Array  # [H, A]
+    value_target: Array
+
+
+class Trace(NamedTuple):
+    """What only the evaluator sees. Each field starts with [H]."""
+
+    sigma: Array  # [H, M], the environment's
+    box: Box | None
+    value: Array
+    optimism_gap: Array
+
+
+def play_episode(
+    env: Environment, agent: Agent, weights: Weights, key: Array, explore: Array
+) -> tuple[Episode, Trace]:
+    """With `explore` false there is no noise and the box has no width."""
+    config = agent.config
+
+    def step(carry: tuple[State, Memory], keys: tuple[Array, Array]) -> tuple[tuple[State, Memory], Any]:
+        state, memory = carry
+        search_key, coin_key, random_key = jax.random.split(keys[1], 3)
+        decision, value = think(agent, weights, search_key, memory, explore)
+        random_action = jax.random.randint(random_key, (), 0, env.spec.num_actions)
+        at_random = explore & jax.random.bernoulli(coin_key, config.actor.epsilon)
+        action = jnp.where(at_random, random_action, decision.action)
+        moved, feedback = env.step(keys[0], state, action)
+        trace = Trace(state.sigma, memory.box, value, decision.optimism_gap)
+        record = _newest(memory.stack), action, feedback, decision, trace
+        return (moved, remember(agent, weights, memory, perceive(env.observe(moved)))), record
+
+    reset_key, step_keys, choice_keys = episode_keys(key, env.spec.horizon)
+    state = env.reset(reset_key)
+    memory = first_memory(agent, weights.members, perceive(env.observe(state)))
+    _, (percepts, actions, feedback, decisions, trace) = jax.lax.scan(
+        step, (state, memory), (step_keys, choice_keys)
+    )
+    targets = value_targets(
+        decisions.q, trace.value, feedback.valid, config.agent.discount, config.learner.td_lambda
+    )
+    return Episode(percepts, actions, feedback, decisions.policy, targets), trace
+
+
+def first_memory(agent: Agent, members: Members | None, percept: Percept) -> Memory:
+    stack = jax.tree.map(lambda part: jnp.repeat(part[None], agent.history, axis=0), percept)
+    return Memory(stack, agent.ensemble.first_box(members) if agent.ensemble and members else None)
+
+
+def think(
+    agent: Agent, weights: Weights, key: Array, memory: Memory, explore: Array
+) -> tuple[Decision, Array]:
+    """The search's decision, and the network's value of the position."""
+    model, percept = agent.bind(weights.model), _newest(memory.stack)
+    scene, root = model.root(memory.stack, stacked_steps(percept.step, agent.history) >= 0, memory.box)
+    logits, value = model.predict(scene, root)
+    known = None
+    if agent.ensemble and weights.members:
+        known = agent.ensemble.all_features(weights.members, percept), root.step
+
+    def expand(key: Array, node: Any, action: Array) -> Any:
+        # Binding anew: Flax refuses a module that was bound outside the search's loop.
+        return agent.bind(weights.model).expand(key, scene, node, action, explore, known)
+
+    return decide(key, agent.config.search, expand, root, logits, value, explore), value
+
+
+def remember(agent: Agent, weights: Weights, memory: Memory, percept: Percept) -> Memory:
+    """Takes in the next observation, which names the action and the context that led to it."""
+    box = memory.box
+    if agent.ensemble and weights.members and box:
+        before = _newest(memory.stack)
+        features = agent.ensemble.features(weights.members, before, percept.last_action, percept.last_context)
+        box = box.advance(features, agent.spec.alpha)
+    stack = jax.tree.map(lambda old, new: jnp.concatenate([old[1:], new[None]]), memory.stack, percept)
+    return Memory(stack, box)
+
+
+def stacked_steps(step: Array, history: int) -> Array:
+    """The steps in the stack that ends at `step`, [L]. Those before the episode's start are negative."""
+    return step + jnp.arange(1 - history, 1)
+
+
+def value_targets(q: Array, value: Array, valid: Array, discount: float, td_lambda: float) -> Array:
+    """G_t = Q̄_t + γλ (G_{t+1} - V_{t+1}), and Q̄_t alone at an episode's last step. All are [H].
+
+    Q̄ has already averaged over the contexts, so their sampling noise stays out of the target.
+    """
+    discounts = discount * jnp.append(valid[1:], False)
+    next_value = jnp.append(value[1:], 0.0)
+    return valid * rlax.lambda_returns(q - discounts * next_value, discounts, next_value, td_lambda)
+
+
+def _newest(stack: Percept) -> Percept:
+    return jax.tree.map(lambda part: part[-1], stack)

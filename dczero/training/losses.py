@@ -1,0 +1,95 @@
+"""The latent model's loss: an unroll from one replayed position (Algorithm 3, lines 6 and 7)."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from dczero.agents.agent import Agent
+from dczero.agents.ensemble import Box
+from dczero.networks.percept import Percept
+from dczero.training.acting import Episode, stacked_steps
+
+
+class Window(NamedTuple):
+    """A replayed position and the U steps after it."""
+
+    stack: Percept  # [L + 1], up to the observation after the position
+    seen: Array  # [L + 1]
+    box: Box | None
+    steps: Episode  # [U + 1]
+    features: Box | None  # [U + 1, M], the ensemble's
+
+
+def cut_window(
+    agent: Agent, episodes: Episode, notes: tuple[Box, Box] | None, slot: Array, step: Array
+) -> Window:
+    """Builds the stack from single steps. `notes` is the ensemble's annotation of the replay."""
+    horizon = agent.spec.horizon
+
+    def take(tree: Any, steps: Array) -> Any:
+        return jax.tree.map(lambda part: part[slot, jnp.clip(steps, 0, horizon - 1)], tree)
+
+    past = stacked_steps(step + 1, agent.history + 1)
+    ahead = step + jnp.arange(agent.config.learner.unroll + 1)
+    steps = take(episodes, ahead)
+    feedback = steps.feedback._replace(valid=steps.feedback.valid & (ahead < horizon))
+    box, features = (take(notes[0], step), take(notes[1], ahead)) if notes else (None, None)
+    return Window(take(episodes.percept, past), past >= 0, box, steps._replace(feedback=feedback), features)
+
+
+def unroll_losses(agent: Agent, weights: Any, window: Window) -> dict[str, Array]:
+    """Each loss, averaged over the unroll. Steps after the episode's end count as 0."""
+    model, spec, steps = agent.bind(weights), agent.spec, window.steps
+    valid = steps.feedback.valid
+    now, after = (
+        jax.tree.map(lambda part, cut=cut: part[cut], (window.stack, window.seen)) for cut in _SHIFTS
+    )
+    scene, node = model.root(*now, window.box)
+
+    nodes, followed = [node], []
+    for action, context in zip(steps.action[:-1], steps.feedback.context[:-1], strict=True):
+        followed.append(model.follow(scene, nodes[-1], action, context))
+        nodes.append(followed[-1].node)
+    successors = _stack(followed)
+    logits, values = jax.vmap(lambda node: agent.bind(weights).predict(scene, node))(_stack(nodes))
+
+    def mean(losses: Array) -> Array:
+        return jnp.mean(jnp.where(valid[: len(losses)], losses, 0.0))
+
+    scale = jnp.maximum(model.discounted_steps_left(steps.percept.step), 1.0)
+    next_latent = jax.lax.stop_gradient(model.represent(*after))
+    losses = {
+        "reward": mean((successors.reward - steps.feedback.reward[:-1] / spec.reward_bound) ** 2),
+        "value": mean(((values - steps.value_target) / scale) ** 2),
+        "policy": mean(optax.softmax_cross_entropy(logits, steps.policy_target)),
+        "consistency": valid[1] * jnp.mean((nodes[1].latent - next_latent) ** 2),
+    }
+    if spec.terminates:
+        losses["ending"] = mean(
+            optax.sigmoid_binary_cross_entropy(successors.ending, steps.feedback.terminated[:-1])
+        )
+    if window.features is not None:
+        errors = jnp.stack(successors.features) - jnp.stack(window.features)[:, :-1]
+        losses["stand_in"] = mean(jnp.mean((errors / (spec.feature_bound or 1.0)) ** 2, axis=(0, 2)))
+    return losses
+
+
+def total_loss(agent: Agent, losses: dict[str, Array]) -> Array:
+    config = agent.config.learner
+    weights = {
+        "reward": config.reward_weight,
+        "value": config.value_weight,
+        "policy": config.policy_weight,
+        "consistency": config.consistency_weight,
+    }
+    return jnp.stack([weights.get(name, 1.0) * loss for name, loss in losses.items()]).sum()
+
+
+_SHIFTS = slice(None, -1), slice(1, None)
+
+
+def _stack(trees: list[Any]) -> Any:
+    return jax.tree.map(lambda *parts: jnp.stack(parts), *trees)
