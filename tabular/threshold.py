@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from envs.logistic import context_probs
+from tabular.short_axes import context_weights, largest
 
 
 def optimistic_value(q: Array, lower: Array, upper: Array, temperature: ArrayLike) -> Array:
@@ -16,10 +16,17 @@ def optimistic_value(q: Array, lower: Array, upper: Array, temperature: ArrayLik
     Definition 5.5's midpoints of the sorted Q, and needs no sort.
 
     Args:
-        q: [X], the value of each context.
-        lower: [M].
-        upper: [M].
+        q: [X], the value of each context. Further axes, if any, are a batch, and the result has them too.
+        lower: [M], with any further axes broadcast against those of `q`.
+        upper: [M], likewise.
     """
-    chex.assert_shape([lower, upper], (len(q) - 1,))
-    corners = jnp.where(q[None, :-1] >= q[:, None], upper, lower)
-    return jnp.max(jnp.sum(context_probs(corners, temperature) * q, axis=-1))
+    chex.assert_equal_shape_prefix([q[:-1], lower, upper], 1)
+    # One entry for each feature, whose first axis runs over the thresholds.
+    corners = [jnp.where(value >= q, high, low) for value, low, high in zip(q, lower, upper, strict=False)]
+    weights = context_weights(corners, temperature)
+    return largest(sum(weight * value for weight, value in zip(weights, q, strict=True)) / sum(weights))
+
+
+def optimistic_values(q: Array, sigma: Array, radius: Array, temperature: ArrayLike) -> Array:
+    """The rule for every state, action and box σ ± radius: from [S, A, X, N] and [M, N] to [S, A, N]."""
+    return optimistic_value(jnp.moveaxis(q, 2, 0), sigma - radius, sigma + radius, temperature)

@@ -1,0 +1,103 @@
+"""The loop of Algorithms 1 and 2, with the regret of every episode measured on the side.
+
+Episodes run in stretches, each one compiled loop that starts with a refit. A stretch is a tenth of the episodes
+before it, so all the refits together read the data about eleven times, and a run's cost is linear in K.
+"""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.sharding import Mesh, NamedSharding
+from jax.sharding import PartitionSpec as Split
+
+from tabular.episodes import play
+from tabular.evaluation import Evaluator
+from tabular.learner import Learner
+
+REFIT_GROWTH = 0.1
+
+
+class Regret(NamedTuple):
+    cumulative: np.ndarray  # [seeds, K]
+    standard_error: np.ndarray  # [seeds, K], from sampling; 0 with the exact evaluator
+
+
+class Run(NamedTuple):
+    """One seed's progress."""
+
+    key: Array
+    state: Any  # the learner's
+    regrets: Array  # [K, 2], each episode's regret and the variance of that figure
+
+
+def measure_regret(
+    learner: Learner,
+    evaluator: Evaluator,
+    episodes: int,
+    seeds: Sequence[int],
+    report: Callable[[int, Any], None] | None = None,
+) -> Regret:
+    """Runs `learner` once for each seed. Seeds are spread over all local devices.
+
+    After each stretch, `report` gets the episodes done and the learner's states, stacked over the seeds. The
+    next stretch reuses their memory, and spare seeds that fill the last device come last.
+    """
+    mesh = Mesh(jax.local_devices()[: len(seeds)], "seeds")
+    padded = np.resize(np.array(seeds, np.int32), len(seeds) + -len(seeds) % mesh.size)
+    learner, evaluator = jax.device_put((learner, evaluator), NamedSharding(mesh, Split()))
+    runs = start_runs(learner, padded, episodes, mesh)
+    for first, last in stretches(episodes):
+        runs = advance_runs(learner, evaluator, np.int32(first), np.int32(last), runs, mesh)
+        if report is not None:
+            report(last, jax.block_until_ready(runs).state)
+    totals = np.asarray(runs.regrets)[: len(seeds)].cumsum(1, dtype=np.float64)
+    return Regret(totals[..., 0], np.sqrt(totals[..., 1]))
+
+
+def stretches(episodes: int) -> Iterator[tuple[int, int]]:
+    """The first episode of each stretch, from 0, and the first after it."""
+    first = 0
+    while first < episodes:
+        last = min(episodes, first + max(1, int(first * REFIT_GROWTH)))
+        yield first, last
+        first = last
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def start_runs(learner: Learner, seeds: Array, episodes: int, mesh: Mesh) -> Run:
+    def start(seed: Array) -> Run:
+        return Run(jax.random.key(seed), learner.start(episodes), jnp.zeros((episodes, 2)))
+
+    return jax.lax.with_sharding_constraint(jax.vmap(start)(seeds), NamedSharding(mesh, Split("seeds")))
+
+
+@functools.partial(jax.jit, static_argnums=5, donate_argnums=4)
+def advance_runs(
+    learner: Learner, evaluator: Evaluator, first: Array, last: Array, runs: Run, mesh: Mesh
+) -> Run:
+    """One stretch for every seed. Devices exchange nothing."""
+    over_seeds = jax.vmap(_run_stretch, (None, None, None, None, 0))
+    splits = (*[Split()] * 4, Split("seeds"))
+    over_devices = jax.shard_map(
+        over_seeds, mesh=mesh, in_specs=splits, out_specs=splits[-1], check_vma=False
+    )
+    return over_devices(learner, evaluator, first, last, runs)
+
+
+def _run_stretch(learner: Learner, evaluator: Evaluator, first: Array, last: Array, run: Run) -> Run:
+    refit_key, play_key, evaluation_key = jax.random.split(run.key, 3)
+    state = learner.refit(run.state, first, jax.random.fold_in(refit_key, first))
+    kept = None if learner.replans else learner.plan(state)
+
+    def run_episode(index: Array, run: Run) -> Run:
+        policy = learner.plan(run.state) if kept is None else kept
+        episode = play(evaluator.tables, policy, jax.random.fold_in(play_key, index))
+        regret = jnp.stack(evaluator.regret(policy, jax.random.fold_in(evaluation_key, index)))
+        return Run(run.key, learner.observe(run.state, episode, index), run.regrets.at[index].set(regret))
+
+    return jax.lax.fori_loop(first, last, run_episode, run._replace(state=state))
