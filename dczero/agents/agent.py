@@ -47,6 +47,7 @@ class Edge(NamedTuple):
     """An action as the search sees it."""
 
     q: Array  # []
+    q_by_context: Array  # [X], all equal to `q` if the model does not tell contexts apart
     optimism_gap: Array  # [], how much the box adds to Q, or would add
     child: Node
     child_logits: Array  # [A]
@@ -119,7 +120,10 @@ class Agent(nn.Module):
         discount = self.config.agent.discount * going_on
         # A tree can reach past the horizon, where nothing is paid.
         reward = jnp.where(successor.node.step <= self.spec.horizon, successor.reward, 0.0)
-        return Edge(reward + discount * value, jnp.zeros(()), successor.node, logits, value, discount)
+        q = reward + discount * value
+        return Edge(
+            q, jnp.full(self.spec.num_contexts, q), jnp.zeros(()), successor.node, logits, value, discount
+        )
 
     def __call__(self, stack: Percept, seen: Array, box: Box | None) -> Edge:
         """Touches every weight once, for `init`."""

@@ -87,4 +87,8 @@ class DCZero(Agent):
         optimistic = optimistic_value(edges.q, node.box.mean - radius, node.box.mean + radius, temperature)
         context = jax.random.categorical(key, context_logits(node.box.mean, temperature))
         edge = jax.tree.map(lambda part: part[context], edges)
-        return edge._replace(q=jnp.where(explore, optimistic, expected), optimism_gap=optimistic - expected)
+        return edge._replace(
+            q=jnp.where(explore, optimistic, expected),
+            q_by_context=edges.q,
+            optimism_gap=optimistic - expected,
+        )

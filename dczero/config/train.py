@@ -89,11 +89,11 @@ class LearnerConfig(Section):
     """λ of the value's targets."""
     reward_weight: float = Field(10.0, ge=0)
     """Weight of the reward's squared error."""
-    value_weight: float = Field(100.0, ge=0)
+    value_weight: float = Field(30.0, ge=0)
     """Weight of the value's squared error, which is measured in reward per step left."""
     policy_weight: float = Field(0.1, ge=0)
     """Weight of the policy's cross-entropy."""
-    consistency_weight: float = Field(10.0, ge=0)
+    consistency_weight: float = Field(100.0, ge=0)
     """Weight of the distance from the predicted latent state to that of the next observation."""
 
 
@@ -102,7 +102,7 @@ class OptimizerConfig(Section):
 
     learning_rate: float = Field(0.003, gt=0)
     """The first step size."""
-    decay_steps: Count = 300_000
+    decay_steps: Count = 192_000
     """Step sizes fall along a cosine over this many environment steps, then stay. `steps` has no say in
     it, so that an extended run equals one that was long from the start."""
     final_share: Share = 0.1
@@ -136,7 +136,7 @@ class TrainConfig(Section):
 
     seeds: Seeds = (0,)
     """A count (3 means 0, 1 and 2) or a list."""
-    steps: int = Field(288_000, ge=1, le=10**12)
+    steps: int = Field(192_000, ge=1, le=10**12)
     """Environment steps for each seed, rounded up to whole iterations. An episode counts as H steps."""
     env: EnvConfig = EnvConfig()
     agent: AgentConfig = AgentConfig()

@@ -14,5 +14,8 @@ class Transition(nn.Module):
     def __call__(self, latent: Array, action: Array) -> tuple[Array, Array, Array]:
         """The next latent state, [W], the reward and the logit of an ending, from an action's encoding."""
         hidden = nn.relu(nn.Dense(self.width)(jnp.concatenate([latent, action])))
-        output = output_layer(len(latent) + 2)(hidden)
-        return latent + output[2:], output[0], output[1]
+        output = output_layer(2 * len(latent) + 2)(hidden)
+        # A gate can shut. An added residual never quite reaches 0, and the value would turn its jitter into
+        # a preference between actions.
+        gate, candidate = jnp.split(output[2:], 2)
+        return latent + nn.sigmoid(gate - 2) * (nn.tanh(candidate) - latent), output[0], output[1]

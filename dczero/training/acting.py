@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import rlax
 from jax import Array
 
-from dczero.agents.agent import Agent
+from dczero.agents.agent import Agent, Edge, Node
 from dczero.agents.ensemble import Box, Members
 from dczero.networks.percept import Percept, perceive
-from dczero.training.search import Decision, decide
+from dczero.training.search import Root, decide
 from envs.dcmdp import Environment, Feedback, State, episode_keys
 
 
@@ -54,25 +54,29 @@ def play_episode(
     def step(carry: tuple[State, Memory], keys: tuple[Array, Array]) -> tuple[tuple[State, Memory], Any]:
         state, memory = carry
         search_key, coin_key, random_key = jax.random.split(keys[1], 3)
-        decision, value = think(agent, weights, search_key, memory, explore)
+        root = plant_root(agent, weights, memory, explore)
+        decision = decide(search_key, config.search, root, explore)
         random_action = jax.random.randint(random_key, (), 0, env.spec.num_actions)
         at_random = explore & jax.random.bernoulli(coin_key, config.actor.epsilon)
         action = jnp.where(at_random, random_action, decision.action)
         moved, feedback = env.step(keys[0], state, action)
-        trace = Trace(state.sigma, memory.box, value, decision.optimism_gap)
-        record = _newest(memory.stack), action, feedback, decision, trace
+
+        edge = root.expand(search_key, root.node, action)
+        # Swaps the drawn context's Q for Q̄. That adds the optimism, and takes out the luck of the draw.
+        reward = feedback.reward / env.spec.reward_bound + edge.q - edge.q_by_context[feedback.context]
+        trace = Trace(state.sigma, memory.box, root.value, edge.optimism_gap)
+        record = _newest(memory.stack), action, feedback, decision.policy, reward, trace
         return (moved, remember(agent, weights, memory, perceive(env.observe(moved)))), record
 
     reset_key, step_keys, choice_keys = episode_keys(key, env.spec.horizon)
     state = env.reset(reset_key)
     memory = first_memory(agent, weights.members, perceive(env.observe(state)))
-    _, (percepts, actions, feedback, decisions, trace) = jax.lax.scan(
-        step, (state, memory), (step_keys, choice_keys)
-    )
+    _, record = jax.lax.scan(step, (state, memory), (step_keys, choice_keys))
+    percepts, actions, feedback, policies, rewards, trace = record
     targets = value_targets(
-        decisions.q, trace.value, feedback.valid, config.agent.discount, config.learner.td_lambda
+        rewards, trace.value, feedback.valid, config.agent.discount, config.learner.td_lambda
     )
-    return Episode(percepts, actions, feedback, decisions.policy, targets), trace
+    return Episode(percepts, actions, feedback, policies, targets), trace
 
 
 def first_memory(agent: Agent, members: Members | None, percept: Percept) -> Memory:
@@ -80,10 +84,8 @@ def first_memory(agent: Agent, members: Members | None, percept: Percept) -> Mem
     return Memory(stack, agent.ensemble.first_box(members) if agent.ensemble and members else None)
 
 
-def think(
-    agent: Agent, weights: Weights, key: Array, memory: Memory, explore: Array
-) -> tuple[Decision, Array]:
-    """The search's decision, and the network's value of the position."""
+def plant_root(agent: Agent, weights: Weights, memory: Memory, explore: Array) -> Root:
+    """The position that `memory` describes, ready to be searched."""
     model, percept = agent.bind(weights.model), _newest(memory.stack)
     scene, root = model.root(memory.stack, stacked_steps(percept.step, agent.history) >= 0, memory.box)
     logits, value = model.predict(scene, root)
@@ -91,11 +93,11 @@ def think(
     if agent.ensemble and weights.members:
         known = agent.ensemble.all_features(weights.members, percept), root.step
 
-    def expand(key: Array, node: Any, action: Array) -> Any:
+    def expand(key: Array, node: Node, action: Array) -> Edge:
         # Binding anew: Flax refuses a module that was bound outside the search's loop.
         return agent.bind(weights.model).expand(key, scene, node, action, explore, known)
 
-    return decide(key, agent.config.search, expand, root, logits, value, explore), value
+    return Root(root, logits, value, expand)
 
 
 def remember(agent: Agent, weights: Weights, memory: Memory, percept: Percept) -> Memory:
@@ -114,14 +116,14 @@ def stacked_steps(step: Array, history: int) -> Array:
     return step + jnp.arange(1 - history, 1)
 
 
-def value_targets(q: Array, value: Array, valid: Array, discount: float, td_lambda: float) -> Array:
-    """G_t = Q̄_t + γλ (G_{t+1} - V_{t+1}), and Q̄_t alone at an episode's last step. All are [H].
+def value_targets(reward: Array, value: Array, valid: Array, discount: float, td_lambda: float) -> Array:
+    """G_t = r_t + γ ((1 - λ) V_{t+1} + λ G_{t+1}), and r_t alone at an episode's last step. All are [H].
 
-    Q̄ has already averaged over the contexts, so their sampling noise stays out of the target.
+    With the rewards of `play_episode` and an exact model, this is Q̄_t + γλ (G_{t+1} - V_{t+1}). That form
+    diverges with a learnt model: it adds up, 1 / (1 - γλ) times, any bias of a latent successor's value.
     """
     discounts = discount * jnp.append(valid[1:], False)
-    next_value = jnp.append(value[1:], 0.0)
-    return valid * rlax.lambda_returns(q - discounts * next_value, discounts, next_value, td_lambda)
+    return valid * rlax.lambda_returns(reward, discounts, jnp.append(value[1:], 0.0), td_lambda)
 
 
 def _newest(stack: Percept) -> Percept:

@@ -12,28 +12,30 @@ from jax import Array
 from dczero.agents.agent import Edge, Node
 from dczero.config.train import SearchConfig
 
-Expand = Callable[[Array, Node, Array], Edge]  # from a key, a node and an action
 VISIT_OFFSET = 50.0  # Gumbel MuZero's c_visit
+
+
+class Root(NamedTuple):
+    node: Node
+    logits: Array  # [A]
+    value: Array  # []
+    expand: Callable[[Array, Node, Array], Edge]  # from a key, any node of the tree and an action
 
 
 class Decision(NamedTuple):
     action: Array  # []
     policy: Array  # [A], the improved policy that the prior learns
-    q: Array  # [], of `action`, one ply deep
-    optimism_gap: Array  # []
 
 
-def decide(
-    key: Array, config: SearchConfig, expand: Expand, root: Node, logits: Array, value: Array, explore: Array
-) -> Decision:
-    """Chooses an action from the root's prior `logits`, [A]. Without `explore` there is no Gumbel noise."""
+def decide(key: Array, config: SearchConfig, root: Root, explore: Array) -> Decision:
+    """Chooses an action. Without `explore` there is no Gumbel noise."""
     if config.simulations == 0:
-        return _one_ply(key, config, expand, root, logits, explore)
+        return _one_ply(key, config, root, explore)
 
     def recurrent_fn(
         _: None, key: Array, action: Array, embedding: Any
     ) -> tuple[mctx.RecurrentFnOutput, Any]:
-        edge = expand(key, _unbatch(embedding)[0], action[0])
+        edge = root.expand(key, _unbatch(embedding), action[0])
         # An edge keeps one child, but Q̄ covers all contexts. This reward makes the first backup equal Q̄,
         # and leaves to deeper ones only the correction of that child's value.
         output = mctx.RecurrentFnOutput(
@@ -42,17 +44,16 @@ def decide(
             prior_logits=edge.child_logits,
             value=edge.child_value,
         )
-        return _batch((output, (edge.child, edge.q, edge.optimism_gap)))
+        return _batch((output, edge.child))
 
-    zero = jnp.zeros(())
     result = mctx.gumbel_muzero_policy(
         params=None,
         rng_key=key,
-        root=_batch(mctx.RootFnOutput(prior_logits=logits, value=value, embedding=(root, zero, zero))),
+        root=_batch(mctx.RootFnOutput(prior_logits=root.logits, value=root.value, embedding=root.node)),
         recurrent_fn=recurrent_fn,
         num_simulations=config.simulations,
         max_depth=config.max_depth,
-        max_num_considered_actions=min(config.considered_actions, len(logits), config.simulations),
+        max_num_considered_actions=min(config.considered_actions, len(root.logits), config.simulations),
         # Rescaling would stretch a gap that is only noise as wide as one that matters.
         qtransform=functools.partial(
             mctx.qtransform_completed_by_mix_value,
@@ -62,21 +63,16 @@ def decide(
         ),
         gumbel_scale=explore.astype(float),
     )
-    action, tree = result.action[0], result.search_tree
-    child = tree.children_index[0, tree.ROOT_INDEX, action]
-    _, q, gap = tree.embeddings
-    return Decision(action, result.action_weights[0], q[0, child], gap[0, child])
+    return Decision(result.action[0], result.action_weights[0])
 
 
-def _one_ply(
-    key: Array, config: SearchConfig, expand: Expand, root: Node, logits: Array, explore: Array
-) -> Decision:
+def _one_ply(key: Array, config: SearchConfig, root: Root, explore: Array) -> Decision:
     """What the search does when it visits each action once, but with all of them expanded side by side."""
     expand_key, noise_key = jax.random.split(key)
-    edges = jax.vmap(lambda action: expand(expand_key, root, action))(jnp.arange(len(logits)))
-    improved = logits + (VISIT_OFFSET + 1) * config.value_scale * (edges.q - edges.q.max())
-    action = jnp.argmax(improved + explore * jax.random.gumbel(noise_key, logits.shape))
-    return Decision(action, jax.nn.softmax(improved), edges.q[action], edges.optimism_gap[action])
+    edges = jax.vmap(lambda action: root.expand(expand_key, root.node, action))(jnp.arange(len(root.logits)))
+    improved = root.logits + (VISIT_OFFSET + 1) * config.value_scale * (edges.q - edges.q.max())
+    action = jnp.argmax(improved + explore * jax.random.gumbel(noise_key, improved.shape))
+    return Decision(action, jax.nn.softmax(improved))
 
 
 def _batch(tree: Any) -> Any:
