@@ -1,6 +1,7 @@
 """Arguments that several commands take."""
 
 import argparse
+from collections.abc import Callable
 from pathlib import Path
 
 
@@ -19,3 +20,20 @@ def out_folder(out: Path | None, name: str) -> Path:
 
 def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
+
+
+def add_episodes(parser: argparse.ArgumentParser, default: int = 1000) -> None:
+    count, seed = whole_number(1, 10**7), whole_number(0, 2**31 - 1)
+    parser.add_argument("--episodes", type=count, default=default, metavar="N", help=f"default: {default}")
+    parser.add_argument("--seed", type=seed, default=0, help="another seed gives other episodes (default: 0)")
+
+
+def whole_number(lowest: int, highest: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not (text.isdecimal() and lowest <= int(text) <= highest):
+            raise argparse.ArgumentTypeError(
+                f"must be a whole number from {lowest} to {highest:,}, got {text!r}"
+            )
+        return int(text)
+
+    return parse

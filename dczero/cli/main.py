@@ -9,6 +9,7 @@ import importlib
 import sys
 from collections.abc import Sequence
 from importlib import metadata
+from typing import NoReturn
 
 from envs.errors import InputError
 
@@ -25,11 +26,16 @@ COMMANDS = {
 }
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"error: {message}; see `{self.prog} --help`\n")
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else list(argv)
     name = _command_parser().parse_args(argv[:1]).command
     command = importlib.import_module(f"dczero.cli.{name}")
-    parser = argparse.ArgumentParser(prog=f"dczero {name}", description=COMMANDS[name])
+    parser = _Parser(prog=f"dczero {name}", description=COMMANDS[name])
     command.add_arguments(parser)
     try:
         return command.run(parser.parse_intermixed_args(argv[1:])) or 0

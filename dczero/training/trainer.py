@@ -1,6 +1,5 @@
 """Compiles acting and learning once, for all seeds and devices. Every array here starts with [seeds]."""
 
-import enum
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax import Array
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
@@ -16,25 +16,12 @@ from dczero.agents import build_agent
 from dczero.config.train import TrainConfig
 from dczero.training.acting import Episode, Weights, play_episode
 from dczero.training.diagnostics import diagnose
+from dczero.training.keys import Stream, stream_key
 from dczero.training.learning import BATCH_AXIS, Learner, LearnerState, Losses
 from envs.dcmdp import Environment
 from envs.errors import InputError
 
 SEED_AXIS = "seed"
-
-
-class Stream(enum.IntEnum):
-    """Every key follows from a seed, one of these and a counter, so a run has no key to lose."""
-
-    INIT = 0
-    ACTING = 1
-    LEARNING = 2
-    MONITORING = 3  # the evaluations during training
-    TESTING = 4  # `dczero evaluate` and `dczero references`
-
-
-def stream_key(seed: Any, stream: Any, counter: Any) -> Array:
-    return jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), stream), counter)
 
 
 class Trainer:
@@ -43,7 +30,8 @@ class Trainer:
         self.agent = build_agent(config, env.spec)
         self.learner = Learner(self.agent)
         self.mesh = arrange_devices(config, devices or jax.devices())
-        self.sharding = NamedSharding(self.mesh, P(SEED_AXIS))
+        # A CPU is fastest with one seed's data in its cache; an accelerator with all at once.
+        self.seeds_take_turns = self.mesh.devices.flat[0].platform == "cpu"
         self.seeds = np.array(config.seeds, np.int32)
         self.compiled_init = self._compile(
             self._init,
@@ -58,13 +46,23 @@ class Trainer:
     def init(self) -> LearnerState:
         return self.compiled_init(self.seeds)
 
+    def state_shapes(self) -> LearnerState:
+        return self.compiled_init.eval_shape(self.seeds)
+
+    def place(self, tree: Any) -> Any:
+        """Spreads whole arrays over the devices, however many there were when they were saved."""
+        sharding = NamedSharding(self.mesh, P(SEED_AXIS))
+        # A copy: the state is donated, and a CPU would otherwise share NumPy's memory.
+        return jax.tree.map(
+            lambda part: jax.make_array_from_callback(part.shape, sharding, part.__getitem__).copy(), tree
+        )
+
     def iterate(self, state: LearnerState, iteration: int) -> tuple[LearnerState, dict[str, np.ndarray]]:
         """One pass of Algorithm 3's loop. `state` is donated, and cannot be used again."""
         first = iteration * self.config.actor.episodes
         episodes, measures = self._play_batch(state.weights, self.seeds, Stream.ACTING, first)
         state, losses = self.compiled_learn(state, episodes, self.seeds, np.uint32(iteration))
-        metrics = {f"{name}_loss": np.asarray(loss) for name, loss in losses.items()}
-        return state, {"train_return": np.asarray(measures["return"]).mean(1)} | metrics
+        return state, {"train_return": np.asarray(measures["return"]).mean(1)} | jax.device_get(losses)
 
     def evaluate(
         self,
@@ -109,7 +107,10 @@ class Trainer:
     def _learn(
         self, state: LearnerState, episodes: Episode, seed: Array, iteration: Array
     ) -> tuple[LearnerState, Losses]:
-        return self.learner.learn(stream_key(seed, Stream.LEARNING, iteration), state, episodes)
+        state, losses = self.learner.learn(stream_key(seed, Stream.LEARNING, iteration), state, episodes)
+        # The last update can ruin the weights while every loss is still finite.
+        norm = {"weight_norm": optax.tree.norm(state.weights)}
+        return state, {f"{name}_loss": loss for name, loss in losses.items()} | norm
 
     def _compile(
         self, function: Callable[..., Any], per_seed: int, shared: int, outputs: Any, **options: Any
@@ -123,8 +124,7 @@ class Trainer:
                 with jax.default_matmul_precision("highest"):
                     return function(*own, *arguments[per_seed:])
 
-            # A CPU is fastest with one seed's data in its cache; an accelerator with all at once.
-            if self.mesh.devices.flat[0].platform == "cpu":
+            if self.seeds_take_turns:
                 return jax.lax.map(one_seed, arguments[:per_seed])
             return jax.vmap(one_seed)(arguments[:per_seed])
 

@@ -7,8 +7,7 @@ import uuid
 from collections.abc import Callable
 from pathlib import Path
 
-import pooch
-
+from envs.cache_folder import cache_folder
 from envs.embeddings import Embeddings, load_embeddings
 from envs.errors import InputError
 from envs.ratings.factorisation import factorise
@@ -22,7 +21,7 @@ METHOD_VERSION = 1
 
 def embed_ratings(source: str, rank: int, min_ratings: int, say: Callable[[str], None]) -> Embeddings:
     """`source` is a file, folder or zip, or else the name of a release."""
-    cache = Path(os.environ.get("DCZERO_CACHE") or pooch.os_cache("dczero")).expanduser()
+    cache = cache_folder()
     file = find_ratings(_local_path(source, cache / "downloads", say))
     say(f"ratings: {file}")
     entry = cache / "embeddings" / _key(file, rank, min_ratings)

@@ -1,0 +1,30 @@
+"""Prints what `dczero.runs.comparison.compare` found."""
+
+from typing import Any
+
+from dczero.runs.terminal import print_json, print_table
+
+
+def print_comparison(result: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        print_json(result)
+        return
+    columns = ["policy", "return"]
+    rows = {name: [name, _spell(mean, result["intervals"][name])] for name, mean in result["returns"].items()}
+    if "leads" in result:
+        columns.append("agent's lead")
+        for name, lead in result["leads"].items():
+            rows[name].append(_spell(lead, result["lead_intervals"][name], sign="+"))
+    print_table(
+        f"Mean of {result['episodes']:,} paired episodes, with 95% intervals", columns, list(rows.values())
+    )
+    if result.get("seed_interval"):
+        seeds = result["seed_returns"].values()
+        over_seeds = _spell(result["returns"]["agent"], result["seed_interval"])
+        print(
+            f"Over {len(seeds)} seeds the agent has {over_seeds}, from {min(seeds):.2f} to {max(seeds):.2f}."
+        )
+
+
+def _spell(mean: float, interval: list[float] | None, sign: str = "") -> str:
+    return f"{mean:{sign}.2f}" + (f" ± {interval[1] - mean:.2f}" if interval else "")

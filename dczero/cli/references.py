@@ -1,0 +1,27 @@
+"""`dczero references`."""
+
+import argparse
+
+from dczero.cli import arguments
+from dczero.cli.comparison_table import print_comparison
+from dczero.config.loading import load_config
+from dczero.config.train import TrainConfig
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    arguments.add_config(parser)
+    arguments.add_episodes(parser, default=8192)
+    arguments.add_json(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    config = load_config(TrainConfig, args.config, args.overrides)
+
+    from dczero.runs.env_source import build_env, load_source
+
+    env = build_env(config.env, load_source(config.env))
+
+    from dczero.runs.comparison import compare, reference_returns
+    from dczero.training.keys import Stream
+
+    print_comparison(compare(reference_returns(env, args.episodes, Stream.TESTING, args.seed)), args.json)

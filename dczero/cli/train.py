@@ -1,0 +1,68 @@
+"""`dczero train`."""
+
+import argparse
+
+from dczero.cli import arguments
+from dczero.cli.comparison_table import print_comparison
+from dczero.config.loading import apply_overrides, read_config, validate
+from dczero.config.train import TrainConfig
+from dczero.runs import run_folder
+from dczero.runs.stopping import Diverged, Stopped
+from dczero.runs.terminal import say
+from envs.errors import InputError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    arguments.add_config(parser)
+    arguments.add_out(parser)
+    arguments.add_json(parser)
+    hosts = parser.add_argument_group("several hosts, which all run the same command and see the same DIR")
+    hosts.add_argument(
+        "--distributed", action="store_true", help="find the others through Slurm, MPI or the TPU"
+    )
+    hosts.add_argument("--coordinator", metavar="HOST:PORT", help="or name the first host's address,")
+    hosts.add_argument("--processes", type=int, metavar="N", help="the number of processes,")
+    hosts.add_argument("--process-id", type=int, metavar="I", help="and this one's number, from 0")
+
+
+def run(args: argparse.Namespace) -> int:
+    document = apply_overrides(read_config(args.config), args.overrides)
+    if "sweep" in document:
+        raise InputError(f"{args.config} has a `sweep` section; run it with `dczero sweep`")
+    config = validate(TrainConfig, document)
+    folder = arguments.out_folder(args.out, args.config)
+    run_folder.check_resumable(folder, config)
+
+    from dczero.runs.env_source import source_for_run
+
+    source = source_for_run(folder, config.env)
+    if results := run_folder.finished_results(folder, config):
+        say(f"{folder} is finished, at step {results['steps']:,}; raise `steps` to extend it.")
+        print_comparison(results, args.json)
+        return 0
+    _join_hosts(args)
+
+    from dczero.runs import hosts
+    from dczero.runs.training_run import run_training
+
+    try:
+        results = run_training(config, source, folder)
+    except Diverged as error:
+        say(f"error: {error}")
+        return 1
+    except Stopped as stop:
+        say(f"Stopped: {stop}.")
+        return 128 + stop.signal_number
+    if hosts.is_writer():
+        print_comparison(results, args.json)
+    return 0
+
+
+def _join_hosts(args: argparse.Namespace) -> None:
+    if args.distributed or (args.coordinator, args.processes, args.process_id) != (None, None, None):
+        import jax
+
+        try:
+            jax.distributed.initialize(args.coordinator, args.processes, args.process_id)
+        except ValueError as error:
+            raise InputError(f"cannot join the other hosts ({error}); see --coordinator in --help") from None

@@ -1,0 +1,58 @@
+"""The rows of `metrics.csv`, and the TensorBoard log that mirrors them."""
+
+import csv
+import io
+from pathlib import Path
+
+import numpy as np
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event
+from tensorboardX.summary import scalar
+
+from dczero.runs import run_folder
+from dczero.runs.checkpoints import Row
+from dczero.runs.folder import write_whole
+
+
+def metric_rows(
+    seeds: tuple[int, ...], step: int, evaluation: dict[str, np.ndarray], training: dict[str, np.ndarray]
+) -> list[Row]:
+    """A row for each seed, from an evaluation's sums, [seeds, episodes], and an iteration's means, [seeds]."""
+    sums = dict(evaluation)
+    returns, lengths = sums.pop("return"), sums.pop("length")
+    columns = {"eval_return": returns.mean(1), "eval_length": lengths.mean(1)}
+    columns |= {name: values.sum(1) / lengths.sum(1) for name, values in sums.items()} | training
+    return [
+        {"seed": seed, "step": step}
+        | {name: float(f"{values[index]:.7g}") for name, values in columns.items()}
+        for index, seed in enumerate(seeds)
+    ]
+
+
+class MetricsLog:
+    """The checkpoint owns the rows. Both logs are rebuilt from it, so a resumed run doubles and loses none."""
+
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / run_folder.METRICS
+        events = folder / run_folder.TENSORBOARD
+        events.mkdir(exist_ok=True)
+        for old in events.glob("events.out.tfevents.*"):
+            old.unlink()
+        self._events = EventsWriter(str(events / "events"))
+        self._logged = 0
+
+    def write(self, rows: list[Row]) -> None:
+        text = io.StringIO()
+        table = csv.DictWriter(text, list({name: None for row in rows for name in row}), lineterminator="\n")
+        table.writeheader()
+        table.writerows(rows)
+        write_whole(self._path, text.getvalue())
+        for row in rows[self._logged :]:
+            for name in row.keys() - {"seed", "step"}:
+                summary = scalar(f"{name}/seed_{row['seed']}", row[name])
+                self._events.write_event(Event(step=int(row["step"]), summary=summary))
+        self._events.flush()
+        self._logged = len(rows)
+
+    def close(self) -> None:
+        self._events.close()
