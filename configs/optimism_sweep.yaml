@@ -1,0 +1,8 @@
+# For `dczero sweep`: does the width of DCZero's box matter, with a short memory and a long one?
+seeds: 3
+steps: 192000
+env:
+  dynamics: attraction
+sweep:
+  env.alpha: [0.5, 0.99]
+  agent.optimism: [0, 1, 3]
