@@ -1,0 +1,100 @@
+"""`dczero plot`, on run folders with known metrics."""
+
+import json
+import math
+
+import pandas as pd
+import pytest
+
+from dczero.cli.main import main
+from dczero.config.loading import dump_config, load_config
+from dczero.config.train import TrainConfig
+from dczero.figures.groups import draw_groups
+from dczero.runs import run_folder
+from dczero.runs.folder import claim_folder
+from dczero.runs.groups import load_groups
+
+# Student's t at 97.5% with two degrees of freedom, in closed form.
+T_2 = 0.95 * math.sqrt(2 / (1 - 0.95**2))
+
+
+@pytest.fixture(autouse=True)
+def workplace(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def make_run(folder, curves, *overrides):
+    """`curves` gives each seed its returns at steps 0, 100, ..."""
+    config = load_config(TrainConfig, "debug", [f"seeds={list(curves)}", *overrides])
+    rows = [(seed, 100 * i, value) for seed, curve in curves.items() for i, value in enumerate(curve)]
+    with claim_folder(folder, run_folder.KIND):
+        (folder / run_folder.CONFIG).write_text(dump_config(config))
+        (folder / run_folder.RESULTS).write_text(json.dumps({"steps": config.steps}))
+        pd.DataFrame(rows, columns=["seed", "step", "eval_return"]).to_csv(
+            folder / run_folder.METRICS, index=False
+        )
+    return folder
+
+
+def test_runs_that_differ_only_in_seeds_are_pooled(tmp_path):
+    make_run(tmp_path / "all" / "a", {0: [0, 1], 1: [0, 2]}, "env.alpha=0.9")
+    make_run(tmp_path / "all" / "deeper" / "b", {2: [0, 6]}, "env.alpha=0.9", "checkpoint.keep=5")
+    make_run(tmp_path / "c", {0: [4, 5]}, "env.alpha=0.5")
+    assert main(["plot", "all", "c", "all/a", "--out", "figure"]) == 0
+    table = pd.read_csv("figure/eval_return.csv")
+    assert table.iloc[:, :4].to_dict("list") == {
+        "env.alpha": [0.5, 0.5, 0.9, 0.9],
+        "step": [0, 100, 0, 100],
+        "seeds": [1, 1, 3, 3],
+        "mean": [4, 5, 0, 3],
+    }
+    half_width = T_2 * math.sqrt(7 / 3)
+    assert table.loc[3, ["lower", "upper"]].tolist() == pytest.approx([3 - half_width, 3 + half_width])
+    assert table.loc[:1, "lower"].isna().all()
+    assert (tmp_path / "figure/eval_return.png").read_bytes().startswith(b"\x89PNG")
+    assert (tmp_path / "figure/eval_return.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_a_curve_ends_with_its_shortest_seed_and_counts_each_seed_once(tmp_path, capsys):
+    make_run(tmp_path / "a", {0: [1, 2]})
+    make_run(tmp_path / "b", {0: [1, 2, 3], 1: [3, 4, 5]})
+    make_run(tmp_path / "c", {2: [5, 9]})
+    (group,) = load_groups([tmp_path], "eval_return")
+    assert (group.seeds, group.steps.tolist(), group.mean.tolist()) == (3, [0, 100], [3, 5])
+    warnings = capsys.readouterr().err
+    assert "left out seed 0" in warnings and "ends at step 100" in warnings
+
+
+def test_each_environment_gets_a_panel_and_each_agent_one_colour(tmp_path):
+    for level, (alpha, agent) in enumerate([(0, "dczero"), (0, "muzero"), (1, "muzero")]):
+        make_run(tmp_path / str(level), {0: [0, level]}, f"env.alpha={alpha}", f"agent.name={agent}")
+    first, second = draw_groups(load_groups([tmp_path], "eval_return"), "eval_return").axes
+    assert (first.get_title(), second.get_title()) == ("env.alpha=0.0", "env.alpha=1.0")
+    assert [[line.get_ydata()[-1] for line in panel.lines] for panel in (first, second)] == [[0, 1], [2]]
+    assert first.lines[0].get_color() != first.lines[1].get_color() == second.lines[0].get_color()
+
+
+def test_text_stays_text_and_a_sweep_keeps_its_own_figure(tmp_path):
+    with claim_folder(tmp_path / "grid", "sweep"):
+        make_run(tmp_path / "grid" / "a", {0: [0, 1]}, "env.model==1+1")
+        make_run(tmp_path / "grid" / "b", {0: [0, 1]}, r"env.model=$\nocommand$")
+    assert main(["plot", "grid"]) == 0
+    assert set(pd.read_csv("grid/eval_return.csv")["env.model"]) == {"'=1+1", r"$\nocommand$"}
+
+
+def test_refusals_name_the_cause_and_write_nothing(tmp_path, capsys):
+    for seed, name in enumerate("ab"):
+        (make_run(tmp_path / name, {seed: [0, 1]}, "env.model=m.json") / run_folder.MODEL).write_text(name)
+    (make_run(tmp_path / "damaged", {0: [0]}) / run_folder.METRICS).write_text("seed,step\n0,x\n")
+    (tmp_path / "empty").mkdir()
+    for arguments, cause in [
+        (["missing"], "no such folder"),
+        (["empty"], "holds no run"),
+        (["damaged"], "metrics.csv is damaged"),
+        (["a", "b"], "different models"),
+        (["a", "--metric", "return"], "did you mean 'eval_return'"),
+        (["a", "--out", "b"], "choose another --out"),
+    ]:
+        assert main(["plot", *arguments]) == 2
+        assert cause in capsys.readouterr().err
+    assert not list(tmp_path.rglob("*.png"))

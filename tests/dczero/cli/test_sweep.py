@@ -1,0 +1,133 @@
+"""`dczero sweep`. Most tests put a small program in the place of `dczero train`, which needs no compiler."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+from dczero.cli.main import main
+from dczero.runs import sweep
+from dczero.runs.folder import claim_folder
+from envs.embeddings import default_embeddings
+
+# Diverges with env.seed 13, and with env.seed 7 waits for a signal before it saves.
+TRAINER = """
+import json, pathlib, shutil, signal, sys, time, yaml
+config, out = yaml.safe_load(open(sys.argv[1])), pathlib.Path(sys.argv[2].removeprefix("--out="))
+with open("calls", "a") as calls:
+    print(config["env"]["seed"], file=calls)
+print("a table")
+if config["env"]["seed"] == 13:
+    sys.exit(1)
+out.mkdir(exist_ok=True)
+(out / "dczero.json").write_text(json.dumps({"kind": "train", "format_version": 1}))
+shutil.copy("embeddings.npz", out)
+shutil.copy(sys.argv[1], out / "config.yaml")
+if config["env"]["seed"] == 7:
+    received = []
+    for number in signal.SIGINT, signal.SIGTERM:
+        signal.signal(number, lambda number, frame: received.append(number))
+    print("ready", flush=True)
+    while signal.SIGTERM not in received:
+        time.sleep(0.01)
+    (out / "saved").write_text(str(received.count(signal.SIGINT)))
+    sys.exit(143)
+(out / "results.json").write_text(json.dumps({"steps": config["steps"]}))
+"""
+SWEEP = f"""
+import sys
+from dczero.cli.main import main
+from dczero.runs import sweep
+sweep.TRAIN_COMMAND = (sys.executable, "-c", {TRAINER!r})
+sys.exit(main(sys.argv[1:]))
+"""
+
+
+@pytest.fixture(autouse=True)
+def workplace(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "embeddings.npz").write_bytes(default_embeddings().to_bytes())
+    (tmp_path / "calls").touch()
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capfd):
+    """Returns the exit status, each cell's status, and the env.seed of each cell that was trained."""
+    monkeypatch.setattr(sweep, "TRAIN_COMMAND", (sys.executable, "-c", TRAINER))
+
+    def run(*arguments):
+        (tmp_path / "calls").write_text("")
+        status = main(["sweep", "debug", *arguments, "--out", "out", "--json"])
+        cells = json.loads(capfd.readouterr().out)["cells"]
+        return status, [cell["status"] for cell in cells], (tmp_path / "calls").read_text().split()
+
+    return run
+
+
+def start(*arguments):
+    command = [sys.executable, "-c", SWEEP, "sweep", "debug", *arguments, "--out", "out"]
+    return subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True)
+
+
+def test_failed_cells_stop_nothing_and_finished_ones_are_skipped(run):
+    states = ["failed", "failed", "finished"]
+    assert run("env.seed=13,-1,2") == (1, states, ["13", "2"])
+    assert run("env.seed=13,-1,2") == (1, states, ["13"])
+    assert run("env.seed=1,2") == (0, ["finished"] * 2, ["1"])
+
+
+def test_more_steps_extend_a_cell_and_other_changes_are_refused(run):
+    run("env.seed=[1]")
+    assert run("env.seed=[1]", "env.alpha=0.5") == (1, ["failed"], [])
+    assert run("env.seed=[1]", "steps=1e6") == (0, ["finished"], ["1"])
+
+
+def test_listing_writes_nothing(run, tmp_path):
+    assert run("env.seed=1,2", "--list") == (0, ["waiting"] * 2, [])
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_foreign_folder_and_a_wrong_index_are_refused(tmp_path, capsys):
+    with claim_folder(tmp_path / "out", "train"):
+        before = sorted(os.listdir("out"))
+    assert main(["sweep", "debug", "env.seed=1,2", "--out", "out"]) == 2
+    assert main(["sweep", "debug", "env.seed=1,2", "--cell", "2"]) == 2
+    assert "--cell must be from 0 to 1" in capsys.readouterr().err
+    assert set(os.listdir("out")) <= set(before)
+
+
+def test_array_jobs_share_a_folder(run):
+    with start("env.seed=7,2", "--cell", "0") as first:
+        assert "ready\n" in first.stderr
+        try:
+            assert run("env.seed=7,2", "--cell", "1") == (0, ["finished"], ["2"])
+            assert run("env.seed=7,2", "--list")[1] == ["started", "finished"]
+        finally:
+            first.terminate()
+
+
+@pytest.mark.parametrize(("send", "number"), [(os.killpg, signal.SIGINT), (os.kill, signal.SIGTERM)])
+def test_a_signal_lets_the_cell_save_and_stops_the_sweep(tmp_path, send, number):
+    with start("env.seed=7,2") as process:
+        assert "ready\n" in process.stderr
+        send(process.pid, number)
+        assert "same command" in process.stderr.read()
+    assert process.returncode == 128 + number
+    # A second SIGINT would have cut the save short.
+    assert int((tmp_path / "out" / "env.seed=7" / "saved").read_text()) <= 1
+    assert (tmp_path / "calls").read_text().split() == ["7"]
+
+
+def test_a_real_cell_is_an_ordinary_run(tmp_path, monkeypatch):
+    monkeypatch.setenv("DCZERO_CACHE", str(tmp_path / "cache"))
+    small = ["env.horizon=2", "agent.name=muzero", "search.simulations=0", "steps=32", "seeds=2"]
+    assert main(["sweep", "debug", *small, "env.model=missing.json,engagement", "--out", "out"]) == 1
+    cell = tmp_path / "out" / "env.model=engagement"
+    assert main(["train", "debug", *small, "env.model=engagement", "--out", str(cell)]) == 0
+    assert main(["plot", "out"]) == 0
+    expected = pd.read_csv(cell / "metrics.csv").groupby("step")["eval_return"].mean()
+    assert pd.read_csv("out/eval_return.csv")["mean"].tolist() == pytest.approx(expected.tolist())
