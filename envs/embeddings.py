@@ -68,8 +68,8 @@ def load_embeddings(path: str | Path) -> Embeddings:
                 arrays: dict[str, Any] = {
                     field.name: stored[field.name] for field in dataclasses.fields(Embeddings)
                 }
-                counts = {name: int(arrays[name]) for name in ("num_ratings", "min_ratings")}
-                return _checked(Embeddings(**arrays | counts))
+                arrays |= {name: int(arrays[name]) for name in ("num_ratings", "min_ratings")}
+                return _checked(Embeddings(**arrays))
     except (KeyError, ValueError, TypeError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error):
         raise InputError(f"{path}: damaged, or not a file from `dczero embed`") from None
     raise InputError(f"{path} has format version {version}, which needs a newer dczero")

@@ -131,5 +131,6 @@ def _same_data(first: Path, second: Path) -> bool:
     if all(path.is_file() for path in models):
         return models[0].read_bytes() == models[1].read_bytes()
     if all(path.is_file() for path in embeddings):
-        return np.allclose(*(load_embeddings(path).singular_values for path in embeddings), rtol=1e-8)
+        one, other = (load_embeddings(path).singular_values for path in embeddings)
+        return np.allclose(one, other, rtol=1e-8)
     return True

@@ -75,11 +75,31 @@ def find_layout(text: IO[str]) -> Layout:
     raise InputError(f"is not a table of user, movie and rating; it starts with {head.lstrip()[:40]!r}")
 
 
+def find_swallowed_row(text: IO[str], layout: Layout) -> int | None:
+    """The first line that is a whole row, but lies inside quotes that a stray `"` above it opened."""
+    gap = r"[ \t]+" if layout.separator == " " else re.escape(layout.separator)
+    quoted = re.compile(rf'(?:^|(?<=[{re.escape(layout.separator)}])) *"(?:[^"]|"")*+("|$)')
+    inside = False
+    for number, line in enumerate(text, 1):
+        if number <= layout.skipped_lines or not (inside or '"' in line):
+            continue
+        cells = re.split(gap, line.strip(" \n"))
+        # A field that was quoted on purpose ends at a separator, and the rest of its row follows.
+        closes_field = re.match(rf'(?:[^"]|"")*+" *({gap})', line)
+        is_row = len(cells) == layout.width and not closes_field
+        if inside and is_row and _NUMBER.fullmatch(cells[layout.columns[2]].strip()):
+            return number
+        # A field that no quote closes runs on into the next line.
+        inside = quoted.findall('"' * inside + line)[-1:] == [""]
+    return None
+
+
 def _split(line: str, separator: str) -> list[str]:
     if separator == "::":
         line, separator = line.replace("::", "\x1f"), "\x1f"
     elif separator == " ":
-        line = line.replace("\t", " ").strip()
+        # NumPy's savetxt writes its header as a comment.
+        line = line.replace("\t", " ").removeprefix("# ").strip()
     return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
 
 

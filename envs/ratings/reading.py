@@ -12,7 +12,7 @@ import scipy.sparse
 
 from envs.errors import InputError
 from envs.ratings.cells import ordered_ids, rating_values
-from envs.ratings.layout import Layout, find_layout
+from envs.ratings.layout import Layout, find_layout, find_swallowed_row
 from envs.ratings.location import RatingsFile
 from envs.ratings.matrix import Ratings
 
@@ -107,6 +107,11 @@ def _read_columns(
         records += len(chunk)
         rows += int(np.count_nonzero(~(header | no_user & no_movie & rating.equal(""))))
     if body.lines > records:
+        text.seek(0)
+        if line := find_swallowed_row(text, layout):
+            raise InputError(
+                f"line {line:,} is inside quotes opened above it; remove or double the stray quote"
+            )
         say(f"lines inside quotes, read as part of the row above: {body.lines - records:,}")
     return users, movies, np.concatenate(values), rows
 

@@ -6,6 +6,9 @@ import hashlib
 import http.server
 import io
 import json
+import shutil
+import ssl
+import subprocess
 import threading
 import zipfile
 
@@ -219,6 +222,21 @@ def test_a_failed_download_gives_the_address_and_keeps_nothing(publish, cache_fo
     with pytest.raises(InputError, match="checksum"):
         embed("ml-1m")
     assert not [path for path in cache_folder.rglob("*") if path.is_file()]
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl to make a certificate")
+def test_a_certificate_that_nobody_vouches_for_is_refused(tmp_path, monkeypatch):
+    make = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=127.0.0.1 -keyout key -out certificate"
+    subprocess.run(make.split(), cwd=tmp_path, check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(tmp_path / "certificate", tmp_path / "key")
+    with http.server.HTTPServer(("127.0.0.1", 0), http.server.BaseHTTPRequestHandler) as server:
+        server.socket = context.wrap_socket(server.socket, server_side=True)
+        monkeypatch.setattr(releases, "BASE_URL", f"https://127.0.0.1:{server.server_port}/")
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        with pytest.raises(InputError, match=r"certificate could not be verified.* by hand"):
+            embed("ml-1m")
 
 
 def test_an_unknown_name_lists_the_releases():

@@ -72,9 +72,11 @@ SAME = {
     "index column": ",user,item,score\n" + lines("7,{u},{m},{r}"),
     "lists in a column": "user,item,rating,genres\n" + lines("{u},{m},{r},a;b;3|c|4"),
     "ids as floats": HEADER + lines("{u}.0,{m}.0,{r},1"),
+    "header as a comment": "# rating user movie\n" + lines("{r} {u} {m}"),
     "numpy's savetxt": lines("{u:.18e} {m:.18e} {r:.18e}"),
     "ids as text": HEADER + lines("u{u},tt{m},{r},1"),
     "ids with thousands": "user;movie;rating\n" + lines("{u};{m:,};{r}"),
+    "titles on two lines": "title,user,movie,rating\n" + lines('"Part\nTwo",{u},{m},{r}'),
     "latin-1 titles": ("user,movie,rating,title\n" + lines("{u},{m},{r},Amélie")).encode("latin-1"),
     "joined files": HEADER + lines("{u},{m},{r},1\n" + HEADER.strip()),
 }
@@ -137,6 +139,8 @@ REFUSED = [
     (CLEAN + "3,9,4,5,1,2,3\n", "line 8 has more than"),
     (HEADER + "3,9,4,5,1,2,3\n" + BODY, "line 2 has more than"),
     (CLEAN + '3,9,4,"1\n4,9,4,1\n', "line 8 opens a quote"),
+    (CLEAN + '3,9,4,"Best\n4,9,4,fine\n5,9,4,"Worst\n', "line 9 is inside quotes"),
+    (lines('{u}::{m}::{r}::"x'), "line 2 is inside quotes"),
     (CLEAN + "1.23457E+15,9,4,1\n", "rounded by a spreadsheet"),
 ]
 
@@ -164,7 +168,9 @@ def test_text_ids_are_not_taken_for_numbers_or_gaps(tmp_path):
 
 
 def test_lines_inside_quotes_are_reported(tmp_path):
-    _, notes = read(tmp_path / "r.csv", "user,movie,rating,review\n" + lines('{u},{m},{r},"Fine.\nReally."'))
+    text = "user,movie,rating,review\n" + lines('{u},{m},{r},"Fine, ""yes"".\nWell, so, so, really."')
+    ratings, notes = read(tmp_path / "r.zip", zipped({"r.csv.gz": gzip.compress(text.encode())}))
+    assert ratings.matrix.toarray().tolist() == MATRIX
     assert "part of the row above: 6" in notes
 
 
