@@ -1,16 +1,34 @@
-"""The tabular model that an `env` section names."""
+"""The tabular model that an `env` section names: a generator, a shipped model or a file."""
+
+import inspect
+import os
 
 from dczero.config.env import EnvConfig
 from envs.errors import InputError
-from envs.model_file import load_model
+from envs.generators import GENERATORS
+from envs.markov_dcmdp import MarkovDcmdp
+from envs.model_file import load_model, shipped_models
 from envs.tabular_model import TabularModel
+
+_ANY_MODEL = {"horizon", "alpha", "temperature"}
+_GENERATORS_ONLY = {"states", "actions", "contexts", "per_step", "feature_scale"}
 
 
 def build_model(config: EnvConfig) -> TabularModel:
     if config.model is None:
         raise InputError("env.model is not set")
-    for key in ("states", "actions", "contexts"):
-        if getattr(config, key) is not None:
-            raise InputError(f"env.{key} cannot change a model file")
-    changes = config.model_dump(include={"horizon", "alpha", "temperature"}, exclude_none=True)
-    return load_model(config.model, **changes)
+    settings = config.model_dump(include=_ANY_MODEL | _GENERATORS_ONLY, exclude_none=True)
+    if config.model in GENERATORS:
+        generate = GENERATORS[config.model]
+        for key in sorted(settings.keys() - inspect.signature(generate).parameters.keys()):
+            raise InputError(f"env.{key} does not apply to the generator '{config.model}'")
+        model = generate(config.seed, **settings)
+        return model.to_logistic() if isinstance(model, MarkovDcmdp) else model
+    for key in sorted(settings.keys() & _GENERATORS_ONLY):
+        raise InputError(f"env.{key} cannot change a model file")
+    try:
+        return load_model(config.model, **settings)
+    except InputError as error:
+        if config.model in shipped_models() or os.path.isfile(os.path.expanduser(config.model)):
+            raise
+        raise InputError(f"{error}; the generators are {', '.join(GENERATORS)}") from None

@@ -8,6 +8,7 @@ from .embeddings import load_embeddings as load_embeddings
 from .errors import InputError as InputError
 from .logistic import aggregate as aggregate
 from .logistic import context_probs as context_probs
+from .markov_dcmdp import MarkovDcmdp as MarkovDcmdp
 from .model_file import load_model as load_model
 from .tabular_env import TabularEnv as TabularEnv
 from .tabular_model import TabularModel as TabularModel

@@ -82,8 +82,7 @@ class MonteCarloEvaluator:
     def of(
         cls, model: TabularModel, cells: int | None = None, rollouts: int = ROLLOUTS
     ) -> "MonteCarloEvaluator":
-        cells = cells or limits.default_cells(model)
-        limits.check_grid(model, cells, "cells")
+        cells = limits.checked_cells(model, cells, "cells")
         tables = Tables.of(model)
         lower, upper, grid, values = _bracket(tables, cells)
         lower, upper = float(lower), float(upper)

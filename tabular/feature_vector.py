@@ -3,6 +3,7 @@
 import math
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from tabular.counts import Counts
@@ -12,7 +13,7 @@ from tabular.tables import Tables
 from tabular.widths import Widths
 
 
-def pack(initial: Array, table: Array) -> Array:
+def pack(initial: Array | np.ndarray, table: Array | np.ndarray) -> Array:
     """From [M] and [T, S, A, X, M] to [M, D]."""
     return jnp.concatenate([initial[None], table.reshape(-1, len(initial))]).T
 

@@ -28,6 +28,7 @@ def check_exact(model: TabularModel, remedy: str, limit: int = MAX_HISTORIES) ->
             f"10^{exponent * (model.horizon - 1):.1f} histories, and the limit is {limit:,}; use {remedy}, or "
             f"a horizon of at most {1 + int(math.log10(limit) / exponent)}"
         )
+    check_memory(exact_bytes(model), "the exact planner", "the horizon")
 
 
 def exact_bytes(model: TabularModel) -> int:
@@ -51,6 +52,14 @@ def default_cells(model: TabularModel) -> int:
 
 def cells_per_axis(model: TabularModel, in_all: int) -> int:
     return max(2, int(in_all ** (1 / (model.num_contexts - 1)) + 1e-9))
+
+
+def checked_cells(model: TabularModel, cells: int | None, key: str, kept: bool = True) -> int:
+    """`cells`, or the default, if one plan on that grid fits. `key` is the caller's name for it."""
+    cells = cells or default_cells(model)
+    check_grid(model, cells, key)
+    check_memory(grid_bytes(model, cells, kept=kept), "the grid planner", key)
+    return cells
 
 
 def check_grid(model: TabularModel, cells: int, key: str, radius_cells: int = 1) -> None:

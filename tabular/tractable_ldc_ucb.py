@@ -5,8 +5,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from tabular.counts import Counts
 from tabular.context_data import EpisodeLog, PastCounts, empty_data
+from tabular.counts import Counts
 from tabular.episodes import Episode
 from tabular.exact_planner import plan_exact
 from tabular.feature_vector import num_columns, optimistic_tables, packed_bound, step_columns, table_entries

@@ -44,8 +44,8 @@ class Widths:
 def scaled_widths(
     known: Known,
     episodes: int,
-    reward_scale: float = 0.1,
-    transition_scale: float = 0.01,
+    reward_scale: float = 0.05,
+    transition_scale: float = 0.001,
     radius_scale: float = 0.5,
     regularisation: float = 0.1,
     delta: float = DELTA,
@@ -65,14 +65,18 @@ def scaled_widths(
     )
 
 
+def feature_norm(known: Known) -> float:
+    """L, the largest norm of all the features in the box, f₀ included. Kept above 0, since λ divides by it."""
+    bounds = np.concatenate([np.ravel(known.feature_bound), known.initial_bound], dtype=np.float64)
+    return max(float(np.linalg.norm(bounds)), 1e-6)
+
+
 def theory_widths(known: Known, episodes: int, kappa: float, delta: float = DELTA) -> Widths:
     """The constants under which Theorems 4.1 and 5.7 hold, as the appendix states them."""
     _, states, actions, contexts = known.shape
     features, horizon = contexts - 1, known.horizon
     memory = effective_horizon(float(known.alpha), horizon)
-    # L bounds the norm of all the features, f₀ included. It is kept above 0, since λ divides by it.
-    bounds = np.concatenate([np.ravel(known.feature_bound), known.initial_bound], dtype=np.float64)
-    norm = max(float(np.linalg.norm(bounds)), 1e-6)
+    norm = feature_norm(known)
     regularisation = horizon * features**2.5 * states * actions / norm
 
     # β of Eq. 12 and γ of Proposition G.10, at the δ / 4 of Lemmas C.1 and D.1.

@@ -27,6 +27,10 @@ class EnvConfig(Section):
     """X = M + 1, for MovieLens (7) and generators."""
     states: Count | None = None
     """S, for generators."""
+    per_step: bool | None = None
+    """Whether a generator draws new tables for every step. Unset: one set for all steps."""
+    feature_scale: float | None = Field(None, ge=0, le=1e6)
+    """The largest |f| that a generator draws. Unset: the generator's own."""
     seed: Seed = 0
     """Fixes which tastes each MovieLens user has, or which model a generator draws."""
     ratings: str | None = None
@@ -41,4 +45,7 @@ class EnvConfig(Section):
         for key in ("dynamics", "ratings"):
             if self.model is not None and getattr(self, key) is not None:
                 raise ValueError(f"env.model and env.{key} exclude each other; set one to null")
+        for key in ("states", "per_step", "feature_scale"):
+            if self.model is None and getattr(self, key) is not None:
+                raise ValueError(f"env.{key} is for generators; set env.model to one")
         return self

@@ -1,0 +1,54 @@
+"""`dczero regret CONFIG [key=value...] --out DIR`."""
+
+import argparse
+from typing import Any
+
+from dczero.cli.arguments import add_config, add_json, add_out, out_folder
+from dczero.config.loading import load_config
+from dczero.config.regret import RegretConfig
+from dczero.regret.folder import KIND, record_experiment
+from dczero.regret.sizing import check_size
+from dczero.runs.folder import claim_folder
+from dczero.runs.terminal import print_json, print_table, say
+from dczero.tabular_models import build_model
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_config(parser)
+    add_out(parser)
+    add_json(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    config = load_config(RegretConfig, args.config, args.overrides)
+    model = build_model(config.env)
+    check_size(config, model)
+    folder = out_folder(args.out, args.config)
+    with claim_folder(folder, KIND):
+        record_experiment(folder, config, model)
+
+        from dczero.regret.experiment import run_experiment
+
+        summary = run_experiment(config, model, folder)
+    say(f"wrote {folder}")
+    if args.json:
+        print_json(summary)
+    else:
+        _print_summary(summary, len(config.seeds))
+
+
+def _print_summary(summary: dict[str, Any], seeds: int) -> None:
+    columns = {"regret": "regret", "half_width": "± (95%)", "exponent": "exponent"}
+    if summary["optimal_error"]:
+        columns["standard_error"] = "sampling error"
+    rows = [
+        [agent, *("-" if figures[key] is None else f"{figures[key]:,.2f}" for key in columns)]
+        for agent, figures in summary["agents"].items()
+    ]
+    title = f"{summary['episodes']:,} episodes, {seeds} seeds, V* = {summary['optimal']:.4f}"
+    print_table(title, ["agent", *columns.values()], rows)
+    if summary["optimal_error"]:
+        print(
+            f"Values are Monte Carlo estimates. V* is known to ± {summary['optimal_error']:.2g}, which may shift "
+            f"every regret by the same amount, up to {summary['optimal_error'] * summary['episodes']:,.2f}."
+        )
