@@ -29,9 +29,11 @@ class RegretConfig(Section):
     """Pool the counts of all steps; `false` is the paper's per-step model. Unset: pool if the model allows."""
 
     constants: Literal["scaled", "theory"] = "scaled"
-    """`theory` keeps the paper's bonuses, radii and λ, and reads none of the next four keys."""
+    """`theory` keeps the paper's bonuses, radii and λ, and reads none of the next five keys."""
     reward_scale: Scale = 0.05
     """Multiplies the paper's reward bonus."""
+    ucbvi_reward_scale: Scale = 0.1
+    """The same for UCBVI, to which the context is noise in the reward."""
     transition_scale: Scale = 0.001
     """Multiplies the paper's transition bonus."""
     radius_scale: Scale = 0.5

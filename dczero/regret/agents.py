@@ -30,7 +30,8 @@ def build_evaluator(config: RegretConfig, model: TabularModel) -> Evaluator:
 
 
 def _widths(agent: Agent, config: RegretConfig, model: TabularModel, known: tabular.Known) -> Widths:
-    scales = config.reward_scale, config.transition_scale, config.radius_scale
+    reward_scale = config.ucbvi_reward_scale if agent.startswith("ucbvi") else config.reward_scale
+    scales = reward_scale, config.transition_scale, config.radius_scale
     if agent in ("greedy", "epsilon_greedy"):
         scales = 0, 0, 0
     elif config.constants == "theory":
