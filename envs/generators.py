@@ -53,8 +53,8 @@ def rescorla_wagner(
 
     Asking adds β u to σ, where β is `feature_scale` and the item's taste u is 1, 0 or -1 (liked, unknown,
     disliked). Context 0 is an answer, and context 1 silence. The state is what was last heard: 0 for
-    nothing, then 1, 2 and 3 for the three tastes. The paper names no reward. Here an answer pays more the less
-    the item is liked, so that the questions worth most wear the user out.
+    nothing, then 1, 2 and 3 for the three tastes. The paper names no reward. Here an answer pays more the
+    less the item is liked, so that the questions worth most wear the user out.
     """
     rng = np.random.default_rng(seed)
     shape = _shape(horizon, False, 4, actions if tastes is None else len(tastes), 2)
@@ -186,7 +186,7 @@ def _shape(horizon: int, per_step: bool, states: int, actions: int, contexts: in
 
 
 def _peaked_rewards(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
-    """U(0, 0.2), plus 0.8 on one action for each state and context. Uniform rewards hardly tell learners apart."""
+    """U(0, 0.2), plus 0.8 on one action per state and context: uniform rewards tell learners apart less."""
     *rows, actions, contexts = shape
     best = rng.integers(actions, size=(*rows, 1, contexts))
     return rng.uniform(0, 0.2, shape) + 0.8 * (np.arange(actions)[:, None] == best)

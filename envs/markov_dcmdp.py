@@ -1,4 +1,4 @@
-"""Markov DCMDPs (§2.1), contextual MDPs among them, and their reductions to an MDP and to a logistic DCMDP."""
+"""Markov DCMDPs (§2.1), contextual MDPs among them, reduced to MDPs and to logistic DCMDPs."""
 
 import dataclasses
 from typing import NamedTuple
@@ -61,8 +61,8 @@ class MarkovDcmdp:
         """The MDP with the same optimal value.
 
         If the context is `announced` before the action, that is the paper's MDP on S × X, with state s X + x.
-        Otherwise, as everywhere else here, the agent acts first. The state is then s with the (s, a, x) before
-        it: m S + s, where m is 0 at the first step and 1 + (s A + a) X + x after it.
+        Otherwise, as everywhere else here, the agent acts first. The state is then s with the (s, a, x)
+        before it: m S + s, where m is 0 at the first step and 1 + (s A + a) X + x after it.
         """
         return self._announced_mdp() if announced else self._hidden_mdp()
 

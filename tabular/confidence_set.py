@@ -32,7 +32,7 @@ class ConfidenceSet(NamedTuple):
         return jnp.sqrt(jnp.sum(difference * solve_positive(here.hessian, difference)))
 
     def pull_in(self, features: Array) -> Array:
-        """`features` clipped to the box and, if that is outside the set, moved toward f̂ as far as its edge."""
+        """`features` clipped to the box and, if outside the set, moved toward f̂ as far as its edge."""
         offset = jnp.clip(features, -self.bound, self.bound) - self.centre
 
         def bisect(_: Array, shares: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:

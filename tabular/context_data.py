@@ -29,7 +29,7 @@ def empty_data(known: Known, episodes: int) -> "EpisodeLog | PastCounts":
 
 
 class EpisodeLog(NamedTuple):
-    """Pages of C episodes. The likelihood reads only the pages in use, so its cost follows the episodes seen."""
+    """Pages of C episodes. The likelihood reads only those in use, so its cost follows the episodes seen."""
 
     columns: Array  # [pages, H, C], the column of the features that each step added to σ
     contexts: Array  # [pages, H, C], -1 where no step was taken

@@ -66,7 +66,7 @@ class ExactEvaluator:
 class MonteCarloEvaluator:
     """For horizons beyond the exact planner: plays the policy in episodes of its own, which no learner sees.
 
-    For any V, the expectation of Σ_h V(s_h, σ_h) - E[r_h + V(s_h+1, σ_h+1) | s_h, σ_h, a_h] is V(start) - V^π.
+    For any V, the mean of Σ_h V(s_h, σ_h) - E[r_h + V(s_h+1, σ_h+1) | s_h, σ_h, a_h] is V(start) - V^π.
     With V the middle of the grid planner's bounds, a term is near 0 wherever the action is optimal, so this
     sum varies far less than a return does.
     """

@@ -95,7 +95,7 @@ def plan_grid(
 
 
 def _lay_grid(tables: Tables, shape: tuple[int, ...]) -> Grid:
-    # One radius, the largest, stands for all M: a box that is never too small, on a grid of M + 1 axes, not 2M.
+    # One radius, the largest, stands for all M: the box is never too small, and the grid has M + 1 axes.
     increments = jnp.concatenate([tables.radius.max(-1, keepdims=True), tables.features], -1)
     start = jnp.concatenate([tables.initial_radius.max(keepdims=True), tables.initial_sigma])
     least, most = increments.min((1, 2, 3)), increments.max((1, 2, 3))

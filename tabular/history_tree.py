@@ -55,7 +55,7 @@ class HistoryTree:
         return jnp.where(step > 0, later + state * jnp.array(self.pasts)[step] + past, 0)
 
     def aggregate(self, initial: Array, features: Array, alpha: Array) -> list[Array]:
-        """σ of every past, [M, P] for each step, from its first value [M] and the features [T, S, A, X, M]."""
+        """σ of every past, [M, P] for each step, from its first value [M] and features [T, S, A, X, M]."""
         levels = [initial[:, None]]
         for step in range(self.horizon - 1):
             added = self.rows(features, step).reshape(-1, len(initial)).T

@@ -25,8 +25,8 @@ def check_exact(model: TabularModel, remedy: str, limit: int = MAX_HISTORIES) ->
         exponent = math.log10(_branches(model))
         raise InputError(
             f"too large for the exact planner: (S A X)^(H-1) = {_branches(model)}^{model.horizon - 1}, about "
-            f"10^{exponent * (model.horizon - 1):.1f} histories, and the limit is {limit:,}; use {remedy}, or "
-            f"a horizon of at most {1 + int(math.log10(limit) / exponent)}"
+            f"10^{exponent * (model.horizon - 1):.1f} histories, and the limit is {limit:,}; "
+            f"use {remedy}, or a horizon of at most {1 + int(math.log10(limit) / exponent)}"
         )
     check_memory(exact_bytes(model), "the exact planner", "the horizon")
 
@@ -68,7 +68,7 @@ def check_grid(model: TabularModel, cells: int, key: str, radius_cells: int = 1)
     backups = model.horizon * _branches(model) * radius_cells * cells**features
     if backups > MAX_GRID_BACKUPS:
         raise InputError(
-            f"too large for the grid planner: {cells}^{features} cells make about 10^{math.log10(backups):.1f} "
+            f"too large for the grid planner: {cells}^{features} cells make 10^{math.log10(backups):.1f} "
             f"backups, and the limit is {MAX_GRID_BACKUPS:.0e}; lower {key}, M or the horizon"
         )
 

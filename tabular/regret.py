@@ -1,7 +1,7 @@
 """The loop of Algorithms 1 and 2, with the regret of every episode measured on the side.
 
-Episodes run in stretches, each one compiled loop that starts with a refit. A stretch is a tenth of the episodes
-before it, so all the refits together read the data about eleven times, and a run's cost is linear in K.
+Episodes run in stretches, each one compiled loop that starts with a refit. A stretch is a tenth of the
+episodes before it, so all the refits together read the data about eleven times: cost is linear in K.
 """
 
 import functools

@@ -66,7 +66,7 @@ def solve_mdp(mdp: Mdp) -> tuple[float, np.ndarray]:
 
 
 def rounding_error(model: TabularModel) -> float:
-    """An allowance for float32, by which bounds are widened: each backup rounds a value of up to H rewards."""
+    """Bounds are widened by this for float32: each backup rounds a value of up to H rewards."""
     return float(
         np.finfo(np.float32).eps * np.abs(model.reward).max() * model.horizon * (model.horizon + 7) / 2
     )

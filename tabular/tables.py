@@ -16,7 +16,7 @@ from tabular.short_axes import total
 
 @pytree
 class Tables:
-    """A logistic DCMDP whose features are known to ± a radius: the true model, or a learner's picture of it."""
+    """A logistic DCMDP whose features are known to ± a radius: the true model, or a learner's picture."""
 
     reward: Array  # [T, S, A, X]
     transition: Array  # [T, S, A, X, S]

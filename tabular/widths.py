@@ -66,7 +66,7 @@ def scaled_widths(
 
 
 def feature_norm(known: Known) -> float:
-    """L, the largest norm of all the features in the box, f₀ included. Kept above 0, since λ divides by it."""
+    """L, the largest norm of the features in the box, f₀ included. Kept above 0, since λ divides by it."""
     bounds = np.concatenate([np.ravel(known.feature_bound), known.initial_bound], dtype=np.float64)
     return max(float(np.linalg.norm(bounds)), 1e-6)
 

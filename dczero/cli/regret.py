@@ -28,7 +28,9 @@ def run(args: argparse.Namespace) -> None:
         record_experiment(folder, config, model)
 
         from dczero.regret.experiment import run_experiment
+        from dczero.runs.hosts import use_compilation_cache
 
+        use_compilation_cache()
         summary = run_experiment(config, model, folder)
     say(f"wrote {folder}")
     if args.json:
@@ -48,7 +50,6 @@ def _print_summary(summary: dict[str, Any], seeds: int) -> None:
     title = f"{summary['episodes']:,} episodes, {seeds} seeds, V* = {summary['optimal']:.4f}"
     print_table(title, ["agent", *columns.values()], rows)
     if summary["optimal_error"]:
-        print(
-            f"Values are Monte Carlo estimates. V* is known to ± {summary['optimal_error']:.2g}, which may shift "
-            f"every regret by the same amount, up to {summary['optimal_error'] * summary['episodes']:,.2f}."
-        )
+        error = summary["optimal_error"]
+        print(f"Values are Monte Carlo estimates, and V* is known to ± {error:.2g}.")
+        print(f"That may shift every regret by the same amount, up to {error * summary['episodes']:,.2f}.")

@@ -26,7 +26,7 @@ class RegretConfig(Section):
     agents: tuple[Agent, ...] = Field(("tractable_ldc_ucb", "ucbvi", "greedy"), min_length=1)
     """The learners to run."""
     stationary: bool | None = None
-    """Pool the counts of all steps; `false` is the paper's per-step model. Unset: pool if the model allows."""
+    """Pool the counts of all steps; `false` is the paper's per-step model. Unset: as the model is."""
 
     constants: Literal["scaled", "theory"] = "scaled"
     """`theory` keeps the paper's bonuses, radii and λ, and reads none of the next five keys."""

@@ -55,11 +55,20 @@ _LAPTOP = Size(
     timed_exact_horizons=(2, 3, 4, 5, 6),
     timed_grid_horizons=(2, 6, 20, 100, 1000),
 )
-SIZES = {
-    "smoke": Size(2, 100, ("termdp",), (TRACTABLE, "theory", "ucbvi"), 100, {"alpha": (0.0, 1.0)}, 20, (1, 4), (2, 3), (2, 8)),
-    "laptop": _LAPTOP,
-    "full": dataclasses.replace(_LAPTOP, seeds=100, episodes=100_000, sweep_episodes=10_000, long_episodes=100_000),
-}  # fmt: skip
+_SMOKE = Size(
+    seeds=2,
+    episodes=100,
+    models=("termdp",),
+    learners=(TRACTABLE, "theory", "ucbvi"),
+    sweep_episodes=100,
+    sweeps={"alpha": (0.0, 1.0)},
+    long_episodes=20,
+    timed_features=(1, 4),
+    timed_exact_horizons=(2, 3),
+    timed_grid_horizons=(2, 8),
+)
+_FULL = dataclasses.replace(_LAPTOP, seeds=100, episodes=10**5, sweep_episodes=10**4, long_episodes=10**5)
+SIZES = {"smoke": _SMOKE, "laptop": _LAPTOP, "full": _FULL}
 
 
 @dataclasses.dataclass(frozen=True)

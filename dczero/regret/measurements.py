@@ -51,7 +51,7 @@ def _run_one_model(cell: Cell) -> Measured:
 
 
 def _run_sweep_cell(config: RegretConfig) -> Measured:
-    """Each seed draws its own model: with one model for each setting, a sweep would show the luck of the draw."""
+    """Each seed draws its own model: with one for each setting, a sweep would show the luck of the draw."""
     regrets, bounds = [], []
     for seed in config.seeds:
         alone = config.model_copy(

@@ -28,7 +28,7 @@ class Results:
             raise InputError(f"{folder / _FINISHED} is damaged; delete it to run everything again") from None
 
     def holds(self, cell: str, settings: dict[str, Any]) -> bool:
-        """Whether `cell` has finished. Refuses one that ran with other settings, whose figures would mislead."""
+        """Whether `cell` has finished. Refuses one that ran with other settings."""
         if cell in self.finished and self.finished[cell]["settings"] != settings:
             raise InputError(f"{self.folder} holds {cell} with other settings; choose another --out")
         return cell in self.finished

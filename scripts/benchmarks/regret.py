@@ -15,7 +15,7 @@ import numpy as np
 Row = dict[str, Any]
 
 PEER_VARIABLE = "DCZERO_RLBERRY_PYTHON"
-_PEER_EPISODES = 300
+_PEER_EPISODES = 40
 _PEER_PROGRAM = """
 import json, sys, time
 import numpy as np
@@ -131,15 +131,16 @@ def _time_run(learner: Any, evaluator: Any, episodes: int, seeds: int) -> tuple[
     """The seconds of the quicker of two runs, and of the compilation before them."""
     import tabular
 
-    seconds = []
-    for _ in range(2):
+    def run() -> tuple[float, float]:
         marks = [time.perf_counter()]
         tabular.measure_regret(
             learner, evaluator, episodes, range(seeds), lambda *_: marks.append(time.perf_counter())
         )
         # The first stretch is one episode, and the compilation.
-        seconds.append((time.perf_counter() - marks[1], marks[1] - marks[0]))
-    return min(run for run, _ in seconds), seconds[0][1]
+        return time.perf_counter() - marks[1], marks[1] - marks[0]
+
+    (first, compile_s), (second, _) = run(), run()
+    return min(first, second), compile_s
 
 
 def _no_evaluator(model: Any) -> Any:
