@@ -26,7 +26,7 @@ LEARNERS: dict[str, dict[str, Any]] = {
     },
 }
 _ON_ONE_MODEL = {"ldc_ucb": "engagement", "radius_0_wide_bonus": "cultivate"}
-_SWEEP_BASE = {"contexts": 2, "horizon": 4, "alpha": 0.9}
+_SWEEP_BASE = {"contexts": 2, "horizon": 3, "alpha": 0.9}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,10 +50,10 @@ _LAPTOP = Size(
     learners=tuple(LEARNERS),
     sweep_episodes=1_000,
     sweeps={"contexts": (2, 3, 4, 5), "horizon": (2, 3, 4, 5), "alpha": (0.0, 0.5, 0.9, 1.0)},
-    long_episodes=10_000,
+    long_episodes=2_000,
     timed_features=(1, 2, 4, 8, 12, 16),
-    timed_exact_horizons=(2, 3, 4, 5, 6),
-    timed_grid_horizons=(2, 6, 20, 100, 1000),
+    timed_exact_horizons=(2, 4, 5, 6),
+    timed_grid_horizons=(2, 10, 100, 1000),
 )
 _SMOKE = Size(
     seeds=2,
