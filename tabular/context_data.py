@@ -24,7 +24,8 @@ Likelihood = Callable[[Array], Expansion]
 
 def empty_data(known: Known, episodes: int) -> "EpisodeLog | PastCounts":
     """Whichever form is the quicker to read."""
-    small = counts_by_past(*known.shape[1:], known.horizon, episodes)
+    _, states, actions, contexts = known.shape
+    small = counts_by_past(states, actions, contexts, known.horizon, episodes)
     return PastCounts.empty(known) if small else EpisodeLog.empty(known, episodes)
 
 

@@ -25,7 +25,7 @@ class Episode(NamedTuple):
 
 
 def play(tables: Tables, policy: Policy, key: Array) -> Episode:
-    def step(carry: tuple[Array, Array, Any], inputs: tuple[Array, Array]) -> tuple[Any, tuple[Array, ...]]:
+    def step(carry: tuple[Array, Array, Any], inputs: tuple[Array, Array]) -> tuple[Any, Array]:
         (state, sigma, memory), (index, noise) = carry, inputs
         action = _draw(policy.action_probs(memory, index, state), noise[0])
         context = _draw(context_weights(sigma, tables.temperature), noise[1])

@@ -90,7 +90,8 @@ def plan_grid(
         return values, (values, first_largest(action_values, 1))
 
     last = jnp.zeros((tables.reward.shape[1], math.prod(grid.shape)))
-    first, (values, actions) = jax.lax.scan(back_up, last, jnp.arange(tables.horizon), reverse=True)
+    first, steps = jax.lax.scan(back_up, last, jnp.arange(tables.horizon), reverse=True)
+    values, actions = steps
     return GridPlan(first[tables.initial_state, 0], GridPolicy(grid, actions), values)
 
 

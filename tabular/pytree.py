@@ -5,7 +5,7 @@ from typing import Any, TypeVar, dataclass_transform
 
 import jax
 
-ClassT = TypeVar("ClassT", bound=type)
+T = TypeVar("T")
 
 
 def static(**options: Any) -> Any:
@@ -14,5 +14,5 @@ def static(**options: Any) -> Any:
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(static,))
-def pytree(cls: ClassT) -> ClassT:
+def pytree(cls: type[T]) -> type[T]:
     return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))

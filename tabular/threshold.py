@@ -24,7 +24,8 @@ def optimistic_value(q: Array, lower: Array, upper: Array, temperature: ArrayLik
     # One entry for each feature, whose first axis runs over the thresholds.
     corners = [jnp.where(value >= q, high, low) for value, low, high in zip(q, lower, upper, strict=False)]
     weights = context_weights(corners, temperature)
-    return largest(sum(weight * value for weight, value in zip(weights, q, strict=True)) / sum(weights))
+    expected = sum(weight * value for weight, value in zip(weights, q, strict=True)) / sum(weights)
+    return largest(jnp.asarray(expected))
 
 
 def optimistic_values(q: Array, sigma: Array, radius: Array, temperature: ArrayLike) -> Array:

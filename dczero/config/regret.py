@@ -17,7 +17,7 @@ Scale = Annotated[float, Field(ge=0, le=1e6)]
 class RegretConfig(Section):
     """Tabular learners on one model."""
 
-    env: EnvConfig = EnvConfig(model="engagement")
+    env: EnvConfig = EnvConfig.model_validate({"model": "engagement"})
     """The model, which `env.model` names."""
     episodes: int = Field(10_000, ge=1, le=10**8)
     """K."""

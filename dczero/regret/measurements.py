@@ -80,7 +80,7 @@ def _fit_quality(model: TabularModel, estimate: Estimate, seeds: int) -> dict[st
     features, radius, visits = (np.asarray(field)[:seeds] for field in estimate)
     error = np.abs(features - np.asarray(pack(model.initial_sigma, model.features)))  # [seeds, M, D]
     radius, visited = np.broadcast_to(radius[:, None], error.shape), visits[:, None] > 0
-    quality = {}
+    quality: dict[str, float] = {}
     for name, values in ("error", error), ("radius", radius), ("coverage", error <= radius):
         mean, half_width = mean_interval(values.mean((1, 2), where=visited))
         quality |= {name: float(mean), f"{name}_half_width": float(half_width)}
