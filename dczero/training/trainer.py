@@ -25,11 +25,11 @@ SEED_AXIS = "seed"
 
 
 class Trainer:
-    def __init__(self, config: TrainConfig, env: Environment, devices: Sequence[Any] | None = None) -> None:
+    def __init__(self, config: TrainConfig, env: Environment) -> None:
         self.config, self.env = config, env
         self.agent = build_agent(config, env.spec)
         self.learner = Learner(self.agent)
-        self.mesh = arrange_devices(config, devices or jax.devices())
+        self.mesh = Mesh(arrange_devices(config, jax.devices()), (SEED_AXIS, BATCH_AXIS))
         # A CPU is fastest with one seed's data in its cache; an accelerator with all at once.
         self.seeds_take_turns = self.mesh.devices.flat[0].platform == "cpu"
         self.seeds = np.array(config.seeds, np.int32)
@@ -138,7 +138,7 @@ class Trainer:
         return jax.jit(sharded, in_shardings=in_shardings, out_shardings=out_shardings, **options)
 
 
-def arrange_devices(config: TrainConfig, devices: Sequence[Any]) -> Mesh:
+def arrange_devices(config: TrainConfig, devices: Sequence[Any]) -> np.ndarray:
     """Spreads the seeds as far as they divide evenly; the devices left over split each seed's batches."""
     across = math.gcd(len(config.seeds), len(devices))
     within = len(devices) // across
@@ -151,4 +151,4 @@ def arrange_devices(config: TrainConfig, devices: Sequence[Any]) -> Mesh:
                 f"{key} ({size}) must be a multiple of {within} to run {len(config.seeds)} seeds on "
                 f"{len(devices)} devices; change it, or use a multiple of {len(devices)} seeds"
             )
-    return Mesh(np.array(devices).reshape(across, within), (SEED_AXIS, BATCH_AXIS))
+    return np.array(devices).reshape(across, within)
