@@ -44,7 +44,7 @@ def _print_summary(summary: dict[str, Any], seeds: int) -> None:
     if summary["optimal_error"]:
         columns["standard_error"] = "sampling error"
     rows = [
-        [agent, *("-" if figures[key] is None else f"{figures[key]:,.2f}" for key in columns)]
+        [agent, *("-" if figures[key] is None else f"{figures[key]:z,.2f}" for key in columns)]
         for agent, figures in summary["agents"].items()
     ]
     title = f"{summary['episodes']:,} episodes, {seeds} seeds, V* = {summary['optimal']:.4f}"

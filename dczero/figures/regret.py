@@ -61,7 +61,7 @@ def _draw_curves(panel: Axes, curves: dict[str, Curve], title: str) -> None:
     for name, curve in curves.items():
         label, colour, line = _LOOKS[name]
         if curve.fitted_exponent is not None:
-            label += f" ({curve.fitted_exponent:.2f})"
+            label += f" ({curve.fitted_exponent:z.2f})"
         draw_band(
             panel, curve.episodes, curve.mean, curve.half_width, label=label, color=colour, linestyle=line
         )
