@@ -1,0 +1,32 @@
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+
+import pytest
+
+
+def pytest_configure(config):
+    # One cache for the whole session, workers and subprocesses included, and never the user's own.
+    if "PYTEST_XDIST_WORKER" not in os.environ:
+        folder = os.environ["DCZERO_CACHE"] = tempfile.mkdtemp(prefix="dczero-tests-")
+        config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = os.path.join(folder, "compiled")
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+@pytest.fixture(scope="session")
+def start_dczero():
+    """Starts the command in a process of its own. Whatever is still running at the end is killed."""
+    processes = []
+
+    def start(*arguments, environment=None, **options):
+        command = [sys.executable, "-m", "dczero", *map(str, arguments)]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        processes.append(subprocess.Popen(command, env=os.environ | (environment or {}), **pipes, **options))
+        return processes[-1]
+
+    yield start
+    for process in processes:
+        process.kill()

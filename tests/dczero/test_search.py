@@ -1,0 +1,130 @@
+"""DCZero's own backup and search, with the networks swapped for a true model of one state."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from dczero.agents.agent import Node, Scene
+from dczero.agents.dczero import DCZero
+from dczero.agents.ensemble import Box
+from dczero.config.train import AgentConfig, SearchConfig, TrainConfig
+from dczero.networks.encoder import Tokens
+from dczero.training.search import Root, decide
+from envs import Spec
+
+H, A, X = 3, 3, 3
+SPEC = Spec(horizon=H, num_actions=A, num_contexts=X, alpha=0.8, temperature=0.7)
+PROBLEMS = 200
+
+
+def brute_force_q(reward, features, sigma, steps):
+    """Q*, [A], by listing every sequence of actions and contexts."""
+    if steps == 0:
+        return jnp.zeros(A)
+    odds = jnp.append(jnp.exp(SPEC.temperature * sigma), 1.0)
+    following = (SPEC.alpha * sigma + features).reshape(A * X, -1)
+    values = jax.vmap(lambda sigma: brute_force_q(reward, features, sigma, steps - 1).max())(following)
+    return jnp.sum((reward + values.reshape(A, X)) * odds / odds.sum(), axis=-1)
+
+
+class TrueModel(DCZero):
+    """The scene carries the tables: `pairs` is f, and the tokens' values are the rewards."""
+
+    knows_values: bool = True
+
+    def setup(self):
+        self.transitions = lambda latent, reward: (jnp.zeros((X, 1)), reward, jnp.zeros(X))
+
+    def guess_features(self, scene, node, action, context):
+        return Box(scene.pairs[action, context], jnp.zeros(X - 1))
+
+    def predict(self, scene, node):
+        if not self.knows_values:
+            return jnp.zeros(A), jnp.zeros(())
+        values = [
+            brute_force_q(scene.tokens.values, scene.pairs, node.box.mean, left).max()
+            for left in range(H + 1)
+        ]
+        return jnp.zeros(A), jnp.stack(values)[jnp.maximum(H - node.step, 0)]
+
+
+def true_root(reward, features, box, explore=False, knows_values=True, step=0):
+    agent = TrueModel(TrainConfig(agent=AgentConfig(discount=1.0)), SPEC, knows_values)
+    scene, node = Scene(features, Tokens(reward, None)), Node(jnp.zeros(1), jnp.int32(step), box)
+    known = Box(features, jnp.zeros_like(features)), node.step
+
+    def expand(key, node, action):
+        return agent.bind({}).expand(key, scene, node, action, jnp.bool_(explore), known)
+
+    return Root(node, *agent.bind({}).predict(scene, node), expand)
+
+
+@pytest.fixture(scope="module")
+def problems():
+    random = np.random.default_rng(0)
+    # Contexts differ more than actions do, so steering them often beats the best reward at hand.
+    reward = 0.3 * random.uniform(size=(PROBLEMS, A, X)) + random.uniform(size=(PROBLEMS, 1, X))
+    features = 3 * random.normal(size=(PROBLEMS, A, 1, X - 1)) + 0.5 * random.normal(
+        size=(PROBLEMS, A, X, X - 1)
+    )
+    tables = jax.tree.map(jnp.float32, (reward, features, random.normal(size=(PROBLEMS, X - 1))))
+    q, myopic = (
+        np.asarray(jax.jit(jax.vmap(functools.partial(brute_force_q, steps=n)))(*tables)) for n in (H, 1)
+    )
+    return tables, q, myopic.argmax(1)
+
+
+def search_all(tables, config, knows_values):
+    def search(reward, features, sigma):
+        root = true_root(reward, features, Box(sigma, 0 * sigma), knows_values=knows_values)
+        return decide(jax.random.key(0), config, root, jnp.bool_(False))
+
+    return jax.device_get(jax.jit(jax.vmap(search))(*tables))
+
+
+@pytest.mark.parametrize("simulations", [0, A])
+def test_with_true_values_the_search_finds_brute_forces_action(problems, simulations):
+    tables, q, myopic = problems
+    decision = search_all(tables, SearchConfig(simulations=simulations), knows_values=True)
+    assert (myopic != q.argmax(1)).mean() > 0.3
+    np.testing.assert_array_equal(decision.action, q.argmax(1))
+    # The policy target improves on the uniform prior.
+    assert (np.sum(decision.policy * q, axis=1) > q.mean(1)).all()
+
+
+def test_with_no_values_the_tree_finds_it_where_one_ply_is_myopic(problems):
+    tables, q, myopic = problems
+    np.testing.assert_array_equal(search_all(tables, SearchConfig(simulations=0), False).action, myopic)
+    # A tree keeps one drawn context for each edge, so it cannot settle close calls.
+    ranked = np.sort(q, axis=1)
+    clear = (ranked[:, -1] - ranked[:, -2] > 0.1) & (myopic != q.argmax(1))
+    found = search_all(tables, SearchConfig(simulations=64), False).action == q.argmax(1)
+    assert clear.sum() > 20 and found[clear].mean() > 0.85
+
+
+def test_the_optimistic_value_is_never_below_the_true_one_when_the_box_holds_sigma(problems):
+    (reward, features, sigma), _, _ = problems
+    random = np.random.default_rng(1)
+    spread = jnp.float32(random.uniform(0, 2, sigma.shape))
+    mean = sigma + spread * jnp.float32(random.uniform(-1, 1, sigma.shape))
+
+    @functools.partial(jax.jit, static_argnums=0)
+    @functools.partial(jax.vmap, in_axes=(None, 0, 0, 0))
+    def last_step_q(explore, reward, features, box):
+        root = true_root(reward, features, box, explore, step=H - 1)
+        return jax.vmap(lambda action: root.expand(jax.random.key(0), root.node, action).q)(jnp.arange(A))
+
+    def true_q(sigma):
+        return jax.vmap(functools.partial(brute_force_q, steps=1))(reward, features, sigma)
+
+    optimistic, plain = (
+        last_step_q(explore, reward, features, Box(mean, spread)) for explore in (True, False)
+    )
+    assert (optimistic >= true_q(sigma) - 1e-6).all()
+    assert (plain < true_q(sigma) - 1e-3).any()
+    np.testing.assert_allclose(plain, true_q(mean), atol=1e-6)
+    corners = [true_q(mean + spread * jnp.array(signs)) for signs in [(1, 1), (1, -1), (-1, 1), (-1, -1)]]
+    np.testing.assert_allclose(optimistic, np.max(corners, axis=0), atol=1e-6)

@@ -1,0 +1,106 @@
+"""The compiled programs: repeatable, compiled once, and portable to other devices."""
+
+import json
+import logging
+import socket
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+
+from dczero.config.loading import load_config
+from dczero.config.train import TrainConfig
+from dczero.training.keys import Stream
+from dczero.training.trainer import Trainer, arrange_devices
+from envs import InputError, TabularEnv, load_model
+from envs.movielens import MovieLensEnv
+
+
+def two_iterations(trainer):
+    state = trainer.init()
+    for iteration in range(2):
+        state, metrics = trainer.iterate(state, iteration)
+    return state, metrics | {"return": trainer.evaluate(state.weights, 20, Stream.TESTING)["return"]}
+
+
+def test_a_seed_fixes_a_run_and_nothing_compiles_twice(caplog):
+    config = load_config(TrainConfig, "debug", ["seeds=[1,2]", "agent.name=hist_muzero", "agent.history=3"])
+    trainer = Trainer(config, TabularEnv(load_model("two_moods")))
+    with jax.log_compiles(), caplog.at_level(logging.WARNING):
+        state, first = two_iterations(trainer)
+        assert caplog.text.count("Compiling jit(") == 3
+        trainer.seeds = trainer.seeds[::-1].copy()
+        _, swapped = two_iterations(trainer)
+        restored = trainer.place(jax.device_get(state))
+        trainer.iterate(restored, 2)
+        assert caplog.text.count("Compiling jit(local_seeds") == 3
+    assert first["value_loss"][0] != first["value_loss"][1]
+    jax.tree.map(lambda a, b: np.testing.assert_array_equal(a, b[::-1]), first, swapped)
+    assert all(part.is_deleted() for part in jax.tree.leaves(restored.replay) if part.size)
+
+
+def test_the_training_step_lowers_for_cuda_and_tpu_at_full_precision():
+    trainer = Trainer(load_config(TrainConfig, "debug", ["seeds=2"]), MovieLensEnv(horizon=4))
+    trainer.seeds_take_turns = False
+    state, number = trainer.state_shapes(), np.uint32(0)
+    playing = state.weights, trainer.seeds, number, number, np.bool_(True)
+    episodes, _ = trainer.compiled_play.eval_shape(*playing)
+    steps = (
+        (trainer.compiled_play, playing),
+        (trainer.compiled_learn, (state, episodes, trainer.seeds, number)),
+    )
+    for function, arguments in steps:
+        leaves, tree = jax.tree.flatten(arguments)
+        flat = jax.jit(lambda *leaves, f=function, tree=tree: jax.tree.leaves(f(*tree.unflatten(leaves))))
+        module = jax.export.export(flat, platforms=["cuda", "tpu"])(*leaves).mlir_module()
+        products = [line for line in module.splitlines() if "stablehlo.dot_general" in line]
+        assert products and all("HIGHEST" in line for line in products)
+        assert "callback" not in module
+
+
+@pytest.mark.parametrize(("seeds", "devices", "shape"), [(8, 4, (4, 1)), (1, 4, (1, 4)), (6, 4, (2, 2))])
+def test_seeds_and_batches_use_every_device(seeds, devices, shape):
+    config = load_config(TrainConfig, "debug", [f"seeds={seeds}"])
+    assert arrange_devices(config, range(devices)).shape == shape
+
+
+def test_a_batch_that_devices_cannot_share_is_refused():
+    with pytest.raises(InputError, match=r"actor\.episodes \(16\) must be a multiple of 3"):
+        arrange_devices(load_config(TrainConfig, "debug"), range(3))
+
+
+def test_two_hosts_agree_with_one_device_and_their_run_resumes_on_one(start_dczero, tmp_path):
+    def start(folder, steps, *flags, devices=1):
+        environment = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
+        arguments = (
+            "train",
+            "debug",
+            "seeds=2",
+            f"steps={steps}",
+            "--json",
+            "--out",
+            tmp_path / folder,
+            *flags,
+        )
+        return start_dczero(*arguments, environment=environment)
+
+    def finish(process):
+        out, err = process.communicate()
+        assert process.returncode == 0, err
+        return out, err
+
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        joining = "--coordinator", f"127.0.0.1:{free.getsockname()[1]}", "--processes", 2, "--process-id"
+    # Four devices: the seeds go to different hosts, and each splits its batches over two devices.
+    hosts = [start("hosts", 640, *joining, host, devices=2) for host in range(2)]
+    (out, err), (other_out, _) = map(finish, hosts)
+    assert "4 × CPU on 2 hosts" in err and json.loads(out)["steps"] == 640 and not other_out
+
+    finish(start("alone", 1280))
+    assert "Resuming at step 640" in finish(start("hosts", 1280))[1]
+    alone, spread = (pd.read_csv(tmp_path / folder / "metrics.csv") for folder in ("alone", "hosts"))
+    assert alone.step.tolist() == spread.step.tolist() == [0, 0, 640, 640, 1280, 1280]
+    np.testing.assert_allclose(spread.eval_return, alone.eval_return, rtol=0.02)
+    np.testing.assert_allclose(spread.ensemble_loss[2:], alone.ensemble_loss[2:], rtol=0.02)
