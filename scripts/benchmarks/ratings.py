@@ -1,15 +1,12 @@
 """The time and memory that `dczero embed` needs for as many ratings as MovieLens 32M has."""
 
 import json
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+
+from .rows import Row, row, run_command
 
 # The proportions of ml-32m.
 RATINGS_PER_USER = 160
@@ -20,21 +17,20 @@ _USERS_PER_BLOCK = 2_000
 _LAYOUTS = {"ratings.csv": (",", "userId,movieId,rating,timestamp\n"), "ratings.dat": ("::", "")}
 
 
-def measure(count: int = 32_000_000) -> list[dict[str, Any]]:
+def measure(count: int = 32_000_000) -> list[Row]:
     """Rows for the benchmark table. Needs about 60 bytes of temporary disk space for each rating."""
     rows = []
     with tempfile.TemporaryDirectory() as folder:
         _write_ratings(Path(folder), count)
         for name, (separator, _) in _LAYOUTS.items():
-            seconds, cpu_seconds, peak_bytes, result = _embed(Path(folder, name))
+            usage = run_command(["embed", str(Path(folder, name)), "--json"], Path(folder, "cache"))
+            result = json.loads(usage.output)
             label = f"embed {count / 1e6:g}M ratings separated by '{separator}'"
             size = f"{result['users']:,} users, {result['movies']:,} movies kept"
-            for what, value, unit, target, note in (
-                ("time", seconds, "s", 180, f"the whole command, nothing cached; {cpu_seconds:.0f} s of CPU"),
-                ("peak memory", peak_bytes / 1e9, "GB", 4, size),
-            ):
-                row = {"name": f"{label}: {what}", "value": value, "unit": unit, "target": target}
-                rows.append(row | {"compile_s": None, "note": note})
+            rows.append(
+                row(f"{label}: time", usage.seconds, "s", 180, note="the whole command, nothing cached")
+            )
+            rows.append(row(f"{label}: peak memory", usage.peak_bytes / 1e9, "GB", 4, note=size))
     return rows
 
 
@@ -58,19 +54,3 @@ def _write_ratings(folder: Path, count: int) -> None:
         for name, (separator, _) in _LAYOUTS.items():
             with (folder / name).open("a") as file:
                 file.write(text.replace(",", separator))
-
-
-def _embed(path: Path) -> tuple[float, float, int, dict[str, Any]]:
-    """Wall and CPU seconds, peak resident bytes and the result of the command."""
-    command = [sys.executable, "-m", "dczero", "embed", str(path), "--json"]
-    environment = os.environ | {"DCZERO_CACHE": str(path.parent / "cache")}
-    start = time.perf_counter()
-    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as process:
-        assert process.stdout is not None
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    seconds = time.perf_counter() - start
-    if status:
-        raise subprocess.CalledProcessError(os.waitstatus_to_exitcode(status), command)
-    peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return seconds, usage.ru_utime + usage.ru_stime, peak_bytes, json.loads(output)

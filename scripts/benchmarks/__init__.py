@@ -1,0 +1,1 @@
+"""The measurements of `scripts/benchmark.py`. Each returns rows of its table."""

@@ -1,0 +1,54 @@
+"""A row of the benchmark's table, and the cost of a whole command."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+Row = dict[str, Any]
+
+
+def row(
+    name: str,
+    value: float | None,
+    unit: str,
+    target: float | None,
+    compile_s: float | None = None,
+    note: str = "",
+) -> Row:
+    return {
+        "name": name,
+        "value": value,
+        "unit": unit,
+        "target": target,
+        "compile_s": compile_s,
+        "note": note,
+    }
+
+
+class Usage(NamedTuple):
+    seconds: float
+    peak_bytes: int
+    output: bytes
+
+
+def run_command(arguments: list[str], cache: Path, status: int = 0) -> Usage:
+    """Runs `dczero`, which must exit with `status`."""
+    return run_python(["-m", "dczero", *arguments], {"DCZERO_CACHE": str(cache)}, status)
+
+
+def run_python(arguments: list[str], variables: dict[str, str], status: int = 0) -> Usage:
+    command, environment = [sys.executable, *arguments], os.environ | variables
+    environment.pop("JAX_COMPILATION_CACHE_DIR", None)
+    started = time.perf_counter()
+    errors = subprocess.DEVNULL if status else None
+    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=errors) as process:
+        assert process.stdout is not None
+        output = process.stdout.read()
+        _, waited, usage = os.wait4(process.pid, 0)
+    seconds = time.perf_counter() - started
+    if (exit_code := os.waitstatus_to_exitcode(waited)) != status:
+        raise subprocess.CalledProcessError(exit_code, command)
+    return Usage(seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024), output)

@@ -1,0 +1,196 @@
+"""The speed of DCZero and its baselines."""
+
+import json
+import os
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import psutil
+
+from dczero.config.loading import load_config
+from dczero.config.train import TrainConfig
+from dczero.networks.percept import perceive
+from dczero.runs.comparison import reference_returns
+from dczero.runs.env_source import build_env, load_source
+from dczero.training.acting import first_memory, plant_root
+from dczero.training.keys import Stream
+from dczero.training.search import decide
+from dczero.training.trainer import Trainer
+from envs.model_file import SHIPPED
+
+from .rows import Row, row, run_command
+
+
+def against_mujax() -> list[Row]:
+    """Both learn the chain with the same width, search, batch, unroll and replay ratio."""
+    name = "muzero's steps/s over mujax's"
+    if not (peer := os.environ.get("DCZERO_MUJAX_PYTHON")):
+        return [row(name, None, "times", 10, note="skipped: mujax is absent (set DCZERO_MUJAX_PYTHON)")]
+    trainer = _trainer("tabular", "env.model=chain", "agent.name=muzero")
+    ours, compile_s = _steps_per_second(trainer)
+    config = trainer.config
+    settings = config.search.model_dump() | config.learner.model_dump() | config.network.model_dump()
+    settings |= {"model": str(SHIPPED / "chain.json"), "episodes": config.actor.episodes, "steps": 40_000}
+    settings["replay_steps"] = config.learner.replay_episodes * trainer.env.spec.horizon
+    command = [peer, str(Path(__file__).with_name("mujax_peer.py")), json.dumps(settings)]
+    theirs = json.loads(subprocess.run(command, capture_output=True, check=True).stdout.splitlines()[-1])
+    weights = sum(part.size for part in jax.tree.leaves(trainer.state_shapes().weights))
+    note = (
+        f"{ours:,.0f} against {theirs['steps_per_second']:,.0f}; {weights:,} weights against "
+        f"{theirs['weights']:,}; mujax compiles for {theirs['compile_s']:.0f} s"
+    )
+    return [row(name, ours / theirs["steps_per_second"], "times", 10, compile_s, note)]
+
+
+def search_against_networks() -> list[Row]:
+    """The networks alone do the root and as many expansions, one after another, with no tree."""
+    trainer = _trainer("attraction")
+    agent, env, search, explore = trainer.agent, trainer.env, trainer.config.search, jnp.bool_(True)
+    weights = jax.tree.map(lambda part: part[0], jax.device_get(trainer.init().weights))
+    keys = jax.random.split(jax.random.key(0), (50, trainer.config.actor.episodes))
+    memories = jax.jit(
+        jax.vmap(
+            jax.vmap(lambda key: first_memory(agent, weights.members, perceive(env.observe(env.reset(key)))))
+        )
+    )(keys)
+
+    def with_tree(weights: Any, key: jax.Array, memory: Any) -> Any:
+        return decide(key, search, plant_root(agent, weights, memory, explore), explore)
+
+    def without_tree(weights: Any, key: jax.Array, memory: Any) -> Any:
+        root = plant_root(agent, weights, memory, explore)
+
+        def expand(node: Any, key: jax.Array) -> tuple[Any, Any]:
+            edge = root.expand(key, node, jnp.argmax(node.latent[: env.spec.num_actions]))
+            return edge.child, (edge.q, edge.child_logits, edge.child_value)
+
+        return (
+            root.logits,
+            root.value,
+            jax.lax.scan(expand, root.node, jax.random.split(key, search.simulations))[1],
+        )
+
+    def timed(move: Callable[..., Any]) -> tuple[float, float]:
+        batch = jax.vmap(move, (None, 0, 0))
+        moves = jax.jit(lambda weights: jax.lax.map(lambda each: batch(weights, *each), (keys, memories)))
+        with jax.default_matmul_precision("highest"):
+            return _time(lambda: moves(weights), repeats=9)
+
+    (tree, compile_s), (alone, _) = timed(with_tree), timed(without_tree)
+    note = f"{keys.size / tree:,.0f} against {keys.size / alone:,.0f} moves/s"
+    return [row("search's speed over its networks' alone", 100 * alone / tree, "%", 80, compile_s, note)]
+
+
+def time_to_half_the_gap() -> list[Row]:
+    """From nothing compiled, evaluations included, to the first evaluation at half the gap."""
+    started, trainer = time.perf_counter(), _trainer("attraction")
+    config, stride = trainer.config, trainer.learner.steps_per_iteration
+    references = reference_returns(trainer.env, config.evaluation.episodes, Stream.MONITORING)
+    goal = (references["myopic"].mean() + references["best_constant"].mean()) / 2
+    name, state = "attraction: time to close half the gap", trainer.init()
+    for iteration in range(config.steps // stride):
+        state, _ = trainer.iterate(state, iteration)
+        if (steps := (iteration + 1) * stride) % config.evaluation.every < stride:
+            evaluation = trainer.evaluate(state.weights, config.evaluation.episodes, Stream.MONITORING)
+            if evaluation["return"].mean() >= goal:
+                return [
+                    row(
+                        name,
+                        time.perf_counter() - started,
+                        "s",
+                        180,
+                        note=f"{steps:,} steps, compilation included",
+                    )
+                ]
+    return [row(name, None, "s", 180, note="not reached")]
+
+
+def whole_runs() -> list[Row]:
+    """`dczero train` with an empty cache."""
+    rows = []
+    for name, target in ("debug", 60), ("attraction", 300), ("novelty", 300):
+        with tempfile.TemporaryDirectory() as folder:
+            usage = run_command(["train", name, "--out", f"{folder}/run"], cache=Path(folder))
+        rows.append(row(f"{name}: a whole seed", usage.seconds, "s", target, note="compilation included"))
+        rows.append(row(f"{name}: peak memory", usage.peak_bytes / 1e9, "GB", 3))
+    return rows
+
+
+def scaling() -> list[Row]:
+    """Ten times the work, on Attraction cut to H = 30, with the shipped networks and search."""
+    base = "attraction", "env.horizon=30"
+    trainer = _trainer(*base)
+    rate, compile_s = _steps_per_second(trainer)
+    (short, early), (long, late) = _run(trainer, 10), _run(trainer, 100)
+    rows = [
+        row("10 × steps: time", long / short, "times", 12, compile_s),
+        row(
+            "10 × steps: resident memory",
+            late / early,
+            "times",
+            1,
+            note=f"{early / 1e9:.2f} and {late / 1e9:.2f} GB",
+        ),
+    ]
+    more = {"seeds": "seeds=10", "horizon": "env.horizon=300"}
+    for what, override in more.items():
+        larger, compile_s = _steps_per_second(_trainer(*base, override), repeats=2)
+        rows.append(row(f"10 × {what}: time", 10 * rate / larger, "times", 12, compile_s))
+    return rows
+
+
+def throughput() -> list[Row]:
+    """The accelerator preset. Meant for a GPU or TPU; a CPU takes a quarter of an hour."""
+    rows = []
+    for seeds in 1, 32:
+        rate, compile_s = _steps_per_second(_trainer("accelerator", f"seeds={seeds}"), repeats=2)
+        rows.append(
+            row(f"accelerator preset, seeds={seeds}", rate, "steps/s", None, compile_s, "all seeds together")
+        )
+    return rows
+
+
+def start_up() -> list[Row]:
+    with tempfile.TemporaryDirectory() as cache:
+        commands = {"dczero --help": (["--help"], 0), "a config error": (["train", "debug", "oops=1"], 2)}
+        return [
+            row(name, min(run_command(arguments, Path(cache), status).seconds for _ in range(3)), "s", 1)
+            for name, (arguments, status) in commands.items()
+        ]
+
+
+def _trainer(name: str, *overrides: str) -> Trainer:
+    config = load_config(TrainConfig, name, overrides)
+    return Trainer(config, build_env(config.env, load_source(config.env)))
+
+
+def _steps_per_second(trainer: Trainer, repeats: int = 9) -> tuple[float, float]:
+    """Environment steps of all seeds, learning included, and the time to compile."""
+    states = [trainer.init()]
+    seconds, compile_s = _time(lambda: states.append(trainer.iterate(states.pop(), 0)[0]), repeats)
+    return len(trainer.seeds) * trainer.learner.steps_per_iteration / seconds, compile_s
+
+
+def _run(trainer: Trainer, iterations: int) -> tuple[float, int]:
+    started, state = time.perf_counter(), trainer.init()
+    for iteration in range(iterations):
+        state, _ = trainer.iterate(state, iteration)
+    return time.perf_counter() - started, psutil.Process().memory_info().rss
+
+
+def _time(call: Callable[[], Any], repeats: int) -> tuple[float, float]:
+    """The median time of a call, and how much longer the first took."""
+    times = []
+    for _ in range(repeats + 1):
+        started = time.perf_counter()
+        jax.block_until_ready(call())
+        times.append(time.perf_counter() - started)
+    typical = statistics.median(times[1:])
+    return typical, times[0] - typical
