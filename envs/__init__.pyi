@@ -10,5 +10,6 @@ from .logistic import aggregate as aggregate
 from .logistic import context_probs as context_probs
 from .markov_dcmdp import MarkovDcmdp as MarkovDcmdp
 from .model_file import load_model as load_model
+from .movielens import MovieLensEnv as MovieLensEnv
 from .tabular_env import TabularEnv as TabularEnv
 from .tabular_model import TabularModel as TabularModel
