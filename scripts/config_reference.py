@@ -14,7 +14,7 @@ from dczero.config.train import TrainConfig
 
 INTRODUCTION = """# Config keys
 
-`scripts/config_reference.py` writes this page. [files.md](files.md) has the syntax of configs and overrides."""
+`scripts/config_reference.py` writes this page. [files.md](files.md) has the syntax."""
 
 
 def main() -> None:

@@ -80,7 +80,7 @@ class Agent(nn.Module):
         raise NotImplementedError
 
     def expand(self, key: Array, scene: Scene, node: Node, action: Array, explore: Array, known: Any) -> Edge:
-        """Q of `action` and one child. `known` is the ensemble's features at the root, with the root's step."""
+        """Q of `action` and one child. `known` is the ensemble's features at the root, and its step."""
         raise NotImplementedError
 
     def setup(self) -> None:

@@ -15,21 +15,21 @@ class EnvConfig(Section):
     """How a MovieLens user responds to what is shown; `attraction` if neither this nor `model` is set."""
     model: str | None = None
     """A tabular model: a file, a shipped model or a generator."""
-    horizon: int | None = Field(None, ge=1, le=100_000)
+    horizon: int | None = Field(default=None, ge=1, le=100_000)
     """H. Unset: 300 on MovieLens, or the model's own."""
     alpha: Share | None = None
     """α, the history discount. Unset: 0.99 on MovieLens, or the model's own."""
-    temperature: float | None = Field(None, gt=0)
+    temperature: float | None = Field(default=None, gt=0)
     """η. Unset: the model's own, or H_α^(-1/2)."""
     actions: Count | None = None
     """A, for MovieLens (6) and generators."""
-    contexts: int | None = Field(None, ge=2, le=1000)
+    contexts: int | None = Field(default=None, ge=2, le=1000)
     """X = M + 1, for MovieLens (7) and generators."""
     states: Count | None = None
     """S, for generators."""
     per_step: bool | None = None
     """Whether a generator draws new tables for every step. Unset: one set for all steps."""
-    feature_scale: float | None = Field(None, ge=0, le=1e6)
+    feature_scale: float | None = Field(default=None, ge=0, le=1e6)
     """The largest |f| that a generator draws. Unset: the generator's own."""
     seed: Seed = 0
     """Fixes which tastes each MovieLens user has, or which model a generator draws."""

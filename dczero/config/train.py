@@ -14,54 +14,54 @@ class AgentConfig(Section):
 
     name: Literal["dczero", "muzero", "hist_muzero"] = "dczero"
     """The agent."""
-    discount: float = Field(0.997, gt=0, le=1)
+    discount: float = Field(default=0.997, gt=0, le=1)
     """γ, in the agent's values. Reported returns are never discounted."""
-    optimism: float = Field(1.0, ge=0)
+    optimism: float = Field(default=1.0, ge=0)
     """DCZero's box is σ̂ ± optimism · spread."""
-    history: int = Field(30, ge=1, le=4096)
+    history: int = Field(default=30, ge=1, le=4096)
     """Observations in Hist-MuZero's stack, the current one included."""
     history_network: Literal["transformer", "mlp"] = "transformer"
     """What reads Hist-MuZero's stack."""
-    history_layers: int = Field(1, ge=1, le=16)
+    history_layers: int = Field(default=1, ge=1, le=16)
     """Blocks in Hist-MuZero's Transformer."""
 
 
 class NetworkConfig(Section):
     """The size of the networks that all agents share."""
 
-    width: int = Field(32, ge=1, le=8192)
+    width: int = Field(default=32, ge=1, le=8192)
     """Size of the latent state and of hidden layers; a multiple of `network.heads`."""
-    heads: int = Field(4, ge=1, le=64)
+    heads: int = Field(default=4, ge=1, le=64)
     """Attention heads."""
 
 
 class EnsembleConfig(Section):
     """DCZero's feature networks."""
 
-    size: int = Field(3, ge=1, le=1024)
+    size: int = Field(default=3, ge=1, le=1024)
     """B, the number of members."""
-    width: int = Field(16, ge=1, le=8192)
+    width: int = Field(default=16, ge=1, le=8192)
     """Size of a member's hidden layers."""
-    layers: int = Field(1, ge=1, le=16)
+    layers: int = Field(default=1, ge=1, le=16)
     """Hidden layers in a member."""
     batch_size: Count = 8
     """Whole episodes in an update."""
-    replay_ratio: float = Field(12.0, gt=0, le=10_000)
+    replay_ratio: float = Field(default=12.0, gt=0, le=10_000)
     """Episodes replayed for each episode played."""
-    learning_rate: float = Field(0.01, gt=0)
+    learning_rate: float = Field(default=0.01, gt=0)
     """Adam's first step size; it decays as `optimizer.learning_rate` does."""
 
 
 class SearchConfig(Section):
     """Gumbel MuZero's search."""
 
-    simulations: int = Field(8, ge=0, le=100_000)
+    simulations: int = Field(default=8, ge=0, le=100_000)
     """Simulations for each move. 0 looks one ply ahead at every action, without a tree."""
     max_depth: Count = 4
     """The deepest level of the tree."""
     considered_actions: Count = 16
     """The most actions that are searched at the root."""
-    value_scale: float = Field(2.0, gt=0)
+    value_scale: float = Field(default=2.0, gt=0)
     """Weight of Q against the prior: about 50 times this many logits for a gap of one reward bound."""
 
 
@@ -79,37 +79,37 @@ class LearnerConfig(Section):
 
     replay_episodes: Count = 128
     """Episodes that the replay holds."""
-    replay_ratio: float = Field(2.0, gt=0, le=10_000)
+    replay_ratio: float = Field(default=2.0, gt=0, le=10_000)
     """Positions replayed for each step played."""
     batch_size: Count = 128
     """Positions in an update."""
-    unroll: int = Field(2, ge=1, le=64)
+    unroll: int = Field(default=2, ge=1, le=64)
     """Latent steps taken from each position."""
     td_lambda: Share = 0.95
     """λ of the value's targets."""
-    reward_weight: float = Field(10.0, ge=0)
+    reward_weight: float = Field(default=10.0, ge=0)
     """Weight of the reward's squared error."""
-    value_weight: float = Field(30.0, ge=0)
+    value_weight: float = Field(default=30.0, ge=0)
     """Weight of the value's squared error, which is measured in reward per step left."""
-    policy_weight: float = Field(0.1, ge=0)
+    policy_weight: float = Field(default=0.1, ge=0)
     """Weight of the policy's cross-entropy."""
-    consistency_weight: float = Field(100.0, ge=0)
+    consistency_weight: float = Field(default=100.0, ge=0)
     """Weight of the distance from the predicted latent state to that of the next observation."""
 
 
 class OptimizerConfig(Section):
     """AdamW, for the latent model."""
 
-    learning_rate: float = Field(0.003, gt=0)
+    learning_rate: float = Field(default=0.003, gt=0)
     """The first step size."""
     decay_steps: Count = 192_000
     """Step sizes fall along a cosine over this many environment steps, then stay. `steps` has no say in
     it, so that an extended run equals one that was long from the start."""
     final_share: Share = 0.1
     """The share of the first step size at which the fall ends."""
-    weight_decay: float = Field(1e-4, ge=0)
+    weight_decay: float = Field(default=1e-4, ge=0)
     """Decoupled weight decay."""
-    max_grad_norm: float = Field(5.0, gt=0)
+    max_grad_norm: float = Field(default=5.0, gt=0)
     """Gradients are clipped to this norm."""
 
 
@@ -118,16 +118,16 @@ class EvaluationConfig(Section):
 
     every: Count = 48_000
     """Environment steps between evaluations; there is also one at the start and one at the end."""
-    episodes: int = Field(64, ge=1, le=1_000_000)
+    episodes: int = Field(default=64, ge=1, le=1_000_000)
     """Episodes in an evaluation."""
 
 
 class CheckpointConfig(Section):
     """When a run is saved."""
 
-    every_seconds: float = Field(30.0, ge=0)
+    every_seconds: float = Field(default=30.0, ge=0)
     """Time between checkpoints; there is also one at the end and on Ctrl-C or SIGTERM."""
-    keep: int = Field(2, ge=2)
+    keep: int = Field(default=2, ge=2)
     """How many checkpoints are kept."""
 
 
@@ -136,7 +136,7 @@ class TrainConfig(Section):
 
     seeds: Seeds = (0,)
     """A count (3 means 0, 1 and 2) or a list."""
-    steps: int = Field(192_000, ge=1, le=10**12)
+    steps: int = Field(default=192_000, ge=1, le=10**12)
     """Environment steps for each seed, rounded up to whole iterations. An episode counts as H steps."""
     env: EnvConfig = EnvConfig()
     agent: AgentConfig = AgentConfig()

@@ -15,7 +15,7 @@ COMPILATION_CACHE_BYTES = 2 * 10**9
 def use_compilation_cache() -> None:
     """Keeps compiled programs between commands, unless the user has set up JAX's cache already."""
     folder = cache_folder() / "compiled"
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         try:
             os.makedirs(folder, exist_ok=True)
         except OSError:

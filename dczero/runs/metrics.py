@@ -17,7 +17,7 @@ from dczero.runs.folder import write_whole
 def metric_rows(
     seeds: tuple[int, ...], step: int, evaluation: dict[str, np.ndarray], training: dict[str, np.ndarray]
 ) -> list[Row]:
-    """A row for each seed, from an evaluation's sums, [seeds, episodes], and an iteration's means, [seeds]."""
+    """A row a seed, from an evaluation's sums, [seeds, episodes], and an iteration's means, [seeds]."""
     sums = dict(evaluation)
     returns, lengths = sums.pop("return"), sums.pop("length")
     columns = {"eval_return": returns.mean(1), "eval_length": lengths.mean(1)}
@@ -30,7 +30,7 @@ def metric_rows(
 
 
 class MetricsLog:
-    """The checkpoint owns the rows. Both logs are rebuilt from it, so a resumed run doubles and loses none."""
+    """Both logs are rebuilt from the checkpoint's rows, so a resumed run doubles and loses none."""
 
     def __init__(self, folder: Path) -> None:
         self._path = folder / run_folder.METRICS

@@ -64,11 +64,12 @@ def _iterate(
     signals: list[int],
     report: Callable[[int, str], None],
 ) -> tuple[Checkpoint, np.ndarray]:
-    """The loop of Algorithm 3. Returns the last checkpoint and its evaluation's returns, [seeds, episodes]."""
+    """The loop of Algorithm 3. Gives the last checkpoint and its returns, [seeds, episodes]."""
     config, stride = trainer.config, trainer.learner.steps_per_iteration
     every = config.evaluation.every
     reached, state, rows = resumed or (-1, trainer.init(), [])
-    evaluation, training, saved_at = None, {}, time.monotonic()
+    evaluation, saved_at = None, time.monotonic()
+    training: dict[str, np.ndarray] = {}
 
     for iteration in range(reached + 1, iterations + 1):
         steps = iteration * stride
@@ -110,8 +111,8 @@ def _announce(trainer: Trainer, folder: Path, iterations: int) -> None:
     config, spec = trainer.config, trainer.env.spec
     seeds = f"{len(config.seeds)} seeds" if len(config.seeds) > 1 else f"seed {config.seeds[0]}"
     say(
-        f"Training {config.agent.name} on {env_name(config.env)} (H = {spec.horizon}, A = {spec.num_actions}, "
-        f"M = {spec.num_features}, α = {spec.alpha:g}): {seeds}, "
+        f"Training {config.agent.name} on {env_name(config.env)} (H = {spec.horizon}, "
+        f"A = {spec.num_actions}, M = {spec.num_features}, α = {spec.alpha:g}): {seeds}, "
         f"{iterations * trainer.learner.steps_per_iteration:,} steps a seed in {iterations:,} iterations.\n"
         f"Device: {hosts.describe_devices()}. Output: {folder}. The first iteration waits for the compiler."
     )

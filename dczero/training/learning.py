@@ -38,7 +38,8 @@ class Learner:
         add_key, ensemble_key, model_key = jax.random.split(key, 3)
         replay = add_episodes(add_key, state.replay, episodes)
         (model, members), ensemble_optimizer = state.weights, state.ensemble_optimizer
-        ensemble, notes, ensemble_losses = self.agent.ensemble, None, {}
+        ensemble, notes = self.agent.ensemble, None
+        ensemble_losses: Losses = {}
         if ensemble and members:
             members, ensemble_optimizer, ensemble_losses = self.train_ensemble(
                 ensemble_key, ensemble, members, ensemble_optimizer, replay

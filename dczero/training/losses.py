@@ -44,10 +44,9 @@ def unroll_losses(agent: Agent, weights: Any, window: Window) -> dict[str, Array
     """Each loss, averaged over the unroll. Steps after the episode's end count as 0."""
     model, spec, steps = agent.bind(weights), agent.spec, window.steps
     valid = steps.feedback.valid
-    now, after = (
-        jax.tree.map(lambda part, cut=cut: part[cut], (window.stack, window.seen)) for cut in _SHIFTS
-    )
-    scene, node = model.root(*now, window.box)
+    now = jax.tree.map(lambda part: part[:-1], window.stack)
+    after = jax.tree.map(lambda part: part[1:], window.stack)
+    scene, node = model.root(now, window.seen[:-1], window.box)
 
     nodes, followed = [node], []
     for action, context in zip(steps.action[:-1], steps.feedback.context[:-1], strict=True):
@@ -60,7 +59,7 @@ def unroll_losses(agent: Agent, weights: Any, window: Window) -> dict[str, Array
         return jnp.mean(jnp.where(valid[: len(losses)], losses, 0.0))
 
     scale = jnp.maximum(model.discounted_steps_left(steps.percept.step), 1.0)
-    next_latent = jax.lax.stop_gradient(model.represent(*after))
+    next_latent = jax.lax.stop_gradient(model.represent(after, window.seen[1:]))
     losses = {
         "reward": mean((successors.reward - steps.feedback.reward[:-1] / spec.reward_bound) ** 2),
         "value": mean(((values - steps.value_target) / scale) ** 2),
@@ -86,9 +85,6 @@ def total_loss(agent: Agent, losses: dict[str, Array]) -> Array:
         "consistency": config.consistency_weight,
     }
     return jnp.stack([weights.get(name, 1.0) * loss for name, loss in losses.items()]).sum()
-
-
-_SHIFTS = slice(None, -1), slice(1, None)
 
 
 def _stack(trees: list[Any]) -> Any:
