@@ -16,6 +16,7 @@ MEASUREMENTS = {
     "half-gap": ("training", "time_to_half_the_gap"),
     "search": ("training", "search_against_networks"),
     "mujax": ("training", "against_mujax"),
+    "long-run": ("training", "long_run"),
     "scaling": ("training", "scaling"),
     "rlberry": ("regret", "ucbvi_against_rlberry"),
     "regret": ("regret", "engagement_run"),

@@ -1,6 +1,8 @@
 """`dczero train`."""
 
 import argparse
+import os
+import sys
 
 from dczero.cli import arguments
 from dczero.cli.comparison_table import print_comparison
@@ -62,6 +64,9 @@ def _join_hosts(args: argparse.Namespace) -> None:
     if args.distributed or (args.coordinator, args.processes, args.process_id) != (None, None, None):
         import jax
 
+        # gloo, which joins CPU hosts, greets on standard output. That is kept for our results.
+        sys.stdout = os.fdopen(os.dup(1), "w", buffering=1)
+        os.dup2(2, 1)
         try:
             jax.distributed.initialize(args.coordinator, args.processes, args.process_id)
         except ValueError as error:

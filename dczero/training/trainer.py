@@ -44,24 +44,21 @@ class Trainer:
         self.compiled_learn = self._compile(self._learn, 3, 1, outputs=(P(SEED_AXIS), P()), donate_argnums=0)
 
     def init(self) -> LearnerState:
-        return self.compiled_init(self.seeds)
+        return self.compiled_init(self._spread(self.seeds))
 
     def state_shapes(self) -> LearnerState:
         return self.compiled_init.eval_shape(self.seeds)
 
     def place(self, tree: Any) -> Any:
         """Spreads whole arrays over the devices, however many there were when they were saved."""
-        sharding = NamedSharding(self.mesh, P(SEED_AXIS))
         # A copy: the state is donated, and a CPU would otherwise share NumPy's memory.
-        return jax.tree.map(
-            lambda part: jax.make_array_from_callback(part.shape, sharding, part.__getitem__).copy(), tree
-        )
+        return jax.tree.map(lambda part: self._spread(part).copy(), tree)
 
     def iterate(self, state: LearnerState, iteration: int) -> tuple[LearnerState, dict[str, np.ndarray]]:
         """One pass of Algorithm 3's loop. `state` is donated, and cannot be used again."""
         first = iteration * self.config.actor.episodes
         episodes, measures = self._play_batch(state.weights, self.seeds, Stream.ACTING, first)
-        state, losses = self.compiled_learn(state, episodes, self.seeds, np.uint32(iteration))
+        state, losses = self.compiled_learn(state, episodes, self._spread(self.seeds), np.uint32(iteration))
         return state, {"train_return": np.asarray(measures["return"]).mean(1)} | jax.device_get(losses)
 
     def evaluate(
@@ -86,7 +83,13 @@ class Trainer:
     ) -> tuple[Episode, Any]:
         # Training and evaluation differ only in run-time values, so they share one compiled program.
         explore = np.bool_(stream == Stream.ACTING)
-        return self.compiled_play(weights, seeds, np.uint32(stream), np.uint32(first % 2**32), explore)
+        return self.compiled_play(
+            weights, self._spread(seeds), np.uint32(stream), np.uint32(first % 2**32), explore
+        )
+
+    def _spread(self, array: np.ndarray) -> Array:
+        sharding = NamedSharding(self.mesh, P(SEED_AXIS))
+        return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)
 
     def _init(self, seed: Array) -> LearnerState:
         return self.learner.init(self.env, stream_key(seed, Stream.INIT, 0))

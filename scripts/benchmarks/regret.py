@@ -2,9 +2,7 @@
 
 import json
 import os
-import resource
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -12,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-Row = dict[str, Any]
+from .rows import Row, row, run_command
 
 PEER_VARIABLE = "DCZERO_RLBERRY_PYTHON"
 _PEER_EPISODES = 40
@@ -54,15 +52,13 @@ def ucbvi_against_rlberry(episodes: int = 10_000) -> list[Row]:
     seconds, compile_s = _time_run(learner, _no_evaluator(model), episodes, 1)
     name = "UCBVI at S = 20, A = 6, H = 20"
     rows = [
-        _row(name, episodes / seconds, "episodes/s", None, compile_s, "one seed, replanning every episode")
+        row(name, episodes / seconds, "episodes/s", None, compile_s, "one seed, replanning every episode")
     ]
 
     if not os.environ.get(PEER_VARIABLE):
         return [
             *rows,
-            _row(
-                f"{name}, against rlberry", None, "times", 200, None, f"skipped: {PEER_VARIABLE} is not set"
-            ),
+            row(f"{name}, against rlberry", None, "times", 200, None, f"skipped: {PEER_VARIABLE} is not set"),
         ]
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "mdp.npz")
@@ -73,32 +69,20 @@ def ucbvi_against_rlberry(episodes: int = 10_000) -> list[Row]:
     note = f"rlberry: {peer_rate:.0f} episodes/s, after {peer_compile_s:.1f} s of compilation"
     return [
         *rows,
-        _row(f"{name}, against rlberry", episodes / seconds / peer_rate, "times", 200, compile_s, note),
+        row(f"{name}, against rlberry", episodes / seconds / peer_rate, "times", 200, compile_s, note),
     ]
 
 
 def engagement_run() -> list[Row]:
     """The whole command, with nothing compiled beforehand."""
     with tempfile.TemporaryDirectory() as folder:
-        command = [
-            sys.executable,
-            "-m",
-            "dczero",
-            "regret",
-            "regret",
-            "agents=tractable_ldc_ucb",
-            "--out",
-            folder,
-        ]
-        environment = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
-        started = time.perf_counter()
-        subprocess.run(command, env=environment, capture_output=True, check=True)
-        seconds = time.perf_counter() - started
-    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    name, note = "Tractable LDC-UCB, 20 seeds × 10,000 episodes on engagement", "the whole command"
+        usage = run_command(
+            ["regret", "regret", "agents=tractable_ldc_ucb", "--out", f"{folder}/run"], Path(folder)
+        )
+    name = "Tractable LDC-UCB, 20 seeds × 10,000 episodes on engagement"
     return [
-        _row(f"{name}: time", seconds, "s", 60, None, f"{note}, compilation included"),
-        _row(f"{name}: peak memory", peak / 1e9, "GB", 2, None, note),
+        row(f"{name}: time", usage.seconds, "s", 60, note="the whole command, compilation included"),
+        row(f"{name}: peak memory", usage.peak_bytes / 1e9, "GB", 2),
     ]
 
 
@@ -122,7 +106,7 @@ def tenfold_growth() -> list[Row]:
         "grid planner, H = 1,000 against 100": (grid_seconds(1_000), grid_seconds(100), None),
     }
     return [
-        _row(name, large / small, "times the time", 12, compiling, f"{large:.3g} s against {small:.3g} s")
+        row(name, large / small, "times the time", 12, compiling, f"{large:.3g} s against {small:.3g} s")
         for name, (large, small, compiling) in pairs.items()
     ]
 
@@ -155,16 +139,3 @@ def _no_evaluator(model: Any) -> Any:
             return 0.0, 0.0
 
     return NoEvaluator(Tables.of(model))
-
-
-def _row(
-    name: str, value: float | None, unit: str, target: float | None, compile_s: float | None, note: str
-) -> Row:
-    return {
-        "name": name,
-        "value": value,
-        "unit": unit,
-        "target": target,
-        "compile_s": compile_s,
-        "note": note,
-    }

@@ -12,7 +12,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import psutil
 
 from dczero.config.loading import load_config
 from dczero.config.train import TrainConfig
@@ -123,22 +122,26 @@ def whole_runs() -> list[Row]:
     return rows
 
 
+def long_run() -> list[Row]:
+    """`dczero train tabular` and ten times its steps, checkpoints included, after a run that compiles."""
+    steps = load_config(TrainConfig, "tabular").steps
+    with tempfile.TemporaryDirectory() as folder:
+        _, short, long = (
+            run_command(["train", "tabular", f"steps={count}", "--out", f"{folder}/{count}"], Path(folder))
+            for count in (1, steps, 10 * steps)
+        )
+    times = f"{long.seconds:.0f} s against {short.seconds:.0f} s"
+    peaks = f"{long.peak_bytes / 1e9:.2f} GB against {short.peak_bytes / 1e9:.2f} GB"
+    return [
+        row("10 × steps: time", long.seconds / short.seconds, "times", 12, note=times),
+        row("10 × steps: peak memory", long.peak_bytes / short.peak_bytes, "times", 1, note=peaks),
+    ]
+
+
 def scaling() -> list[Row]:
     """Ten times the work, on Attraction cut to H = 30, with the shipped networks and search."""
-    base = "attraction", "env.horizon=30"
-    trainer = _trainer(*base)
-    rate, compile_s = _steps_per_second(trainer)
-    (short, early), (long, late) = _run(trainer, 10), _run(trainer, 100)
-    rows = [
-        row("10 × steps: time", long / short, "times", 12, compile_s),
-        row(
-            "10 × steps: resident memory",
-            late / early,
-            "times",
-            1,
-            note=f"{early / 1e9:.2f} and {late / 1e9:.2f} GB",
-        ),
-    ]
+    base, rows = ("attraction", "env.horizon=30"), []
+    rate, _ = _steps_per_second(_trainer(*base))
     more = {"seeds": "seeds=10", "horizon": "env.horizon=300"}
     for what, override in more.items():
         larger, compile_s = _steps_per_second(_trainer(*base, override), repeats=2)
@@ -147,7 +150,7 @@ def scaling() -> list[Row]:
 
 
 def throughput() -> list[Row]:
-    """The accelerator preset. Meant for a GPU or TPU; a CPU takes a quarter of an hour."""
+    """The accelerator preset. Meant for a GPU or TPU."""
     rows = []
     for seeds in 1, 32:
         rate, compile_s = _steps_per_second(_trainer("accelerator", f"seeds={seeds}"), repeats=2)
@@ -176,13 +179,6 @@ def _steps_per_second(trainer: Trainer, repeats: int = 9) -> tuple[float, float]
     states = [trainer.init()]
     seconds, compile_s = _time(lambda: states.append(trainer.iterate(states.pop(), 0)[0]), repeats)
     return len(trainer.seeds) * trainer.learner.steps_per_iteration / seconds, compile_s
-
-
-def _run(trainer: Trainer, iterations: int) -> tuple[float, int]:
-    started, state = time.perf_counter(), trainer.init()
-    for iteration in range(iterations):
-        state, _ = trainer.iterate(state, iteration)
-    return time.perf_counter() - started, psutil.Process().memory_info().rss
 
 
 def _time(call: Callable[[], Any], repeats: int) -> tuple[float, float]:
