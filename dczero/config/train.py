@@ -126,7 +126,7 @@ class CheckpointConfig(Section):
     """When a run is saved."""
 
     every_seconds: float = Field(default=30.0, ge=0)
-    """Time between checkpoints; there is also one at the end and on Ctrl-C or SIGTERM."""
+    """Time between checkpoints; there is also one at each evaluation, and on Ctrl-C or SIGTERM."""
     keep: int = Field(default=2, ge=2)
     """How many checkpoints are kept."""
 
