@@ -24,9 +24,6 @@ def load_source(config: EnvConfig) -> Source:
     """Reads and checks the user's files. Needs no JAX, so a mistake in them is reported at once."""
     if config.model is not None:
         return build_model(config)
-    for key in "states", "per_step", "feature_scale":
-        if getattr(config, key) is not None:
-            raise InputError(f"env.{key} needs a generator in env.model")
     return resolve_embeddings(config.ratings, config.rank, config.min_ratings, say)
 
 

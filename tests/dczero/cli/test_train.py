@@ -26,7 +26,7 @@ ROOT = Path(__file__).parents[3]
         ("train tabular env.model=missing.json", "missing.json"),
         ("train tabular env.model=leaky.json", "transition[0][1][0] sums to 0.9"),
         ("train debug env.ratings=missing.csv", "missing.csv"),
-        ("train debug env.feature_scale=2", "env.feature_scale needs a generator"),
+        ("train debug env.feature_scale=2", "env.feature_scale is for generators"),
         ("train debug env.actions=5000", "env.actions"),
         ("train debug learner.replay_episodes=2e9", "lower learner.replay_episodes"),
         ("train attraction seeds=10000 learner.replay_episodes=1e5", "lower seeds or"),
