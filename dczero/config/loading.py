@@ -135,6 +135,12 @@ def flatten(document: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def changed_keys(old: Section, new: Section) -> dict[str, tuple[Any, Any]]:
+    """The old and the new value of each dotted key in which two configs of one kind differ."""
+    before, after = (flatten(config.model_dump(mode="json")) for config in (old, new))
+    return {key: (before[key], value) for key, value in after.items() if before[key] != value}
+
+
 class _Dumper(yaml.SafeDumper):
     def represent_text(self, text: str) -> yaml.ScalarNode:
         """Quotes text that would be read back as something else, such as '1e5'."""

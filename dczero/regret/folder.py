@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from dczero.config.loading import dump_config, flatten, load_config
+from dczero.config.loading import changed_keys, dump_config, load_config
 from dczero.config.regret import RegretConfig
 from dczero.runs.folder import write_whole
 from envs.errors import InputError
@@ -18,8 +18,7 @@ def record_experiment(folder: Path, config: RegretConfig, model: TabularModel) -
     document = json.dumps(model.to_document()) + "\n"
     if (folder / TABLE).exists():
         saved = load_config(RegretConfig, folder / CONFIG)
-        old, new = flatten(saved.model_dump()), flatten(config.model_dump())
-        changed = [key for key in new if key != "agents" and old[key] != new[key]]
+        changed = [key for key in changed_keys(saved, config) if key != "agents"]
         if not changed and (folder / MODEL).read_text() != document:
             changed = ["the model file"]
         if changed:

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from dczero.config.loading import flatten, load_config
+from dczero.config.loading import changed_keys, load_config
 from dczero.config.train import TrainConfig
 from dczero.runs.folder import check_folder, folder_kind
 from envs.errors import InputError
@@ -35,13 +35,11 @@ def check_resumable(folder: Path, config: TrainConfig) -> None:
     check_folder(folder, KIND)
     if not (folder / CONFIG).is_file():
         return
-    old, new = (flatten(each.model_dump(mode="json")) for each in (stored_config(folder), config))
-    if new["steps"] > old["steps"]:
-        old["steps"] = new["steps"]
+    stored = stored_config(folder)
     changes = [
-        f"{key} ({old.get(key)} there, {new.get(key)} now)"
-        for key in old | new
-        if old.get(key) != new.get(key)
+        f"{key} ({old} there, {new} now)"
+        for key, (old, new) in changed_keys(stored, config).items()
+        if key != "steps" or new < old
     ]
     if changes:
         raise InputError(

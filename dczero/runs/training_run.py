@@ -11,7 +11,7 @@ import numpy as np
 
 from dczero.config.train import TrainConfig
 from dczero.runs import hosts, run_folder
-from dczero.runs.checkpoints import Checkpoint, restore_checkpoint
+from dczero.runs.checkpoints import Checkpoint, Row, restore_checkpoint
 from dczero.runs.comparison import compare, reference_returns
 from dczero.runs.env_source import Source, build_env, env_name
 from dczero.runs.folder import claim_folder
@@ -47,12 +47,12 @@ def run_training(config: TrainConfig, source: Source, folder: Path) -> dict[str,
             recorder.publish(resumed, done)
             resumed = resumed._replace(state=trainer.place(resumed.state))
         with progress("training", iterations * stride) as report:
-            last, returns = _iterate(trainer, recorder, resumed, iterations, signals, report)
+            rows, returns = _iterate(trainer, recorder, resumed, iterations, signals, report)
         references = reference_returns(trainer.env, config.evaluation.episodes, Stream.MONITORING)
         results = {"steps": iterations * stride} | compare(
             references, dict(zip(config.seeds, returns, strict=True))
         )
-        recorder.finish(last.rows, results)
+        recorder.finish(rows, results)
     return results
 
 
@@ -63,8 +63,8 @@ def _iterate(
     iterations: int,
     signals: list[int],
     report: Callable[[int, str], None],
-) -> tuple[Checkpoint, np.ndarray]:
-    """The loop of Algorithm 3. Gives the last checkpoint and its returns, [seeds, episodes]."""
+) -> tuple[list[Row], np.ndarray]:
+    """The loop of Algorithm 3. Gives the metrics and the last returns, [seeds, episodes]."""
     config, stride = trainer.config, trainer.learner.steps_per_iteration
     every = config.evaluation.every
     reached, state, rows = resumed or (-1, trainer.init(), [])
@@ -94,7 +94,7 @@ def _iterate(
             report(steps, f"return {np.mean([row['eval_return'] for row in rows[-len(config.seeds) :]]):.2f}")
 
     evaluation = evaluation or trainer.evaluate(state.weights, config.evaluation.episodes, Stream.MONITORING)
-    return Checkpoint(iterations, state, rows), evaluation["return"]
+    return rows, evaluation["return"]
 
 
 def _check_finite(measures: dict[str, np.ndarray], seeds: tuple[int, ...], steps: int) -> None:
