@@ -79,8 +79,12 @@ class Agent(nn.Module):
         """One latent step, along a replayed action and context."""
         raise NotImplementedError
 
-    def expand(self, key: Array, scene: Scene, node: Node, action: Array, explore: Array, known: Any) -> Edge:
-        """Q of `action` and one child. `known` is the ensemble's features at the root, and its step."""
+    def expand(self, luck: Array, scene: Scene, node: Node, action: Array, explore: Array, known: Any) -> Edge:
+        """Q of `action` and one child.
+
+        `luck` is uniform on [0, 1), for drawing the child. `known` is the ensemble's features at the root,
+        and the root's step.
+        """
         raise NotImplementedError
 
     def setup(self) -> None:

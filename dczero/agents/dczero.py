@@ -66,7 +66,7 @@ class DCZero(Agent):
         )
 
     def expand(
-        self, key: Array, scene: Scene, node: Node, action: Array, explore: Array, known: tuple[Box, Array]
+        self, luck: Array, scene: Scene, node: Node, action: Array, explore: Array, known: tuple[Box, Array]
     ) -> Edge:
         """Q̄ over all X contexts at once. The child is that of a context drawn from z(σ̂)."""
         assert node.box is not None
@@ -83,9 +83,10 @@ class DCZero(Agent):
         outputs = self.transitions(node.latent, scene.tokens.values[action])
         edges = jax.vmap(in_context)(jnp.arange(self.spec.num_contexts), outputs)
         temperature, radius = self.spec.temperature, self.config.agent.optimism * node.box.spread
-        expected = jnp.sum(context_probs(node.box.mean, temperature) * edges.q)
+        probs = context_probs(node.box.mean, temperature)
+        expected = jnp.sum(probs * edges.q)
         optimistic = optimistic_value(edges.q, node.box.mean - radius, node.box.mean + radius, temperature)
-        context = jax.random.categorical(key, context_logits(node.box.mean, temperature))
+        context = jnp.sum(jnp.cumsum(probs[:-1]) <= luck)
         edge = jax.tree.map(lambda part: part[context], edges)
         return edge._replace(
             q=jnp.where(explore, optimistic, expected),

@@ -10,7 +10,7 @@ from jax import Array
 
 from dczero.config.train import EnsembleConfig
 from dczero.networks.features import FeatureNetworks
-from dczero.networks.percept import Percept, describe_pairs
+from dczero.networks.percept import Percept, describe_action
 from envs.dcmdp import Spec
 from envs.logistic import aggregate, aggregate_episode, context_logits
 
@@ -44,7 +44,7 @@ class Ensemble:
         return FeatureNetworks(self.config.size, self.config.width, self.config.layers)
 
     def init(self, key: Array, percept: Percept) -> Members:
-        inputs = percept.shared, describe_pairs(percept, self.spec)[0], jnp.int32(0)
+        inputs = percept.shared, describe_action(percept, self.spec, jnp.int32(0)), jnp.int32(0)
         return Members(
             self._network.init(key, *inputs), jnp.zeros((self.config.size, self.spec.num_features))
         )
@@ -84,9 +84,11 @@ class Ensemble:
         return self.spec.feature_bound * members.initial_sigma
 
     def _member_features(self, members: Members, percept: Percept, action: Array, context: Array) -> Array:
-        inputs = percept.shared, describe_pairs(percept, self.spec)[action], context
+        inputs = percept.shared, describe_action(percept, self.spec, action), context
         return self.spec.feature_bound * jnp.asarray(self._network.apply(members.networks, *inputs))
 
 
 def _summarise(values: Array) -> Box:
-    return Box(values.mean(0), values.std(0))
+    # Sums of slices: a CPU takes many times longer to reduce so short an axis.
+    mean = sum(values) / len(values)
+    return Box(mean, jnp.sqrt(sum((value - mean) ** 2 for value in values) / len(values)))

@@ -8,7 +8,7 @@ from jax import Array
 from dczero.agents.agent import Agent, Edge, Node, Scene, Successor
 from dczero.networks.encoder import attend
 from dczero.networks.history import StackMLP, StackTransformer
-from dczero.networks.percept import Percept, describe_pairs
+from dczero.networks.percept import Percept, describe_action
 from dczero.networks.transition import Transition
 
 
@@ -26,11 +26,10 @@ class MuZero(Agent):
 
     def represent(self, stack: Percept, seen: Array) -> Array:
         def entry(percept: Percept) -> Array:
-            # The one-hots of -1, at an episode's first step, are zero.
-            shown = jax.nn.one_hot(percept.last_action, self.spec.num_actions)
+            # An episode's first step has no last action or context: both are -1, and all of this is zero.
             drawn = jax.nn.one_hot(percept.last_context, self.spec.num_contexts)
-            pairs = jnp.sum(shown[:, None, None] * describe_pairs(percept, self.spec), axis=0)
-            return jnp.concatenate([percept.shared, drawn, pairs.ravel(), jnp.sum(drawn[:, None] * pairs, 0)])
+            pairs = describe_action(percept, self.spec, percept.last_action) * (percept.last_action >= 0)
+            return jnp.concatenate([percept.shared, drawn, pairs.ravel(), pairs[percept.last_context]])
 
         return nn.tanh(self.representation(jax.vmap(entry)(stack), seen))
 
@@ -42,7 +41,7 @@ class MuZero(Agent):
         return Successor(Node(latent, node.step + 1), reward, ending)
 
     def expand(
-        self, key: Array, scene: Scene, node: Node, action: Array, explore: Array, known: None
+        self, luck: Array, scene: Scene, node: Node, action: Array, explore: Array, known: None
     ) -> Edge:
         return self.evaluate(scene, self.follow(scene, node, action))
 

@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from dczero.networks.layers import input_layer
+from dczero.networks.layers import PiecewiseInputLayer
 
 
 class FeatureNetworks(nn.Module):
@@ -21,12 +21,9 @@ class FeatureNetworks(nn.Module):
     @nn.compact
     def __call__(self, situation: Array, pairs: Array, context: Array) -> Array:
         """[B, M], from `situation`, [D], and one action's `pairs`, [X, P]."""
-        drawn = jax.nn.one_hot(context, len(pairs))
-        common = jnp.concatenate([situation, jnp.sum(drawn[:, None] * pairs, axis=0)])
-        inputs = jnp.concatenate(
-            [pairs[:-1], drawn[:-1, None], jnp.tile(common, (len(pairs) - 1, 1))], axis=-1
-        )
-        hidden = nn.relu(input_layer(self.members * self.width)(inputs))
+        drawn = jax.nn.one_hot(context, len(pairs) - 1)[:, None]
+        inputs = pairs[:-1], drawn, situation, pairs[context]
+        hidden = nn.relu(PiecewiseInputLayer(self.members * self.width, name="Dense_0")(*inputs))
         for layer in range(self.layers - 1):
             hidden = nn.relu(self._separate_layer(f"hidden_{layer}", hidden, self.width, gain=1.0))
         # Small but not zero: members must disagree about what they have no data on.

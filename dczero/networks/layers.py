@@ -2,16 +2,32 @@
 
 import flax.linen as nn
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+
+# The kinks of a first layer spread over the inputs' range; a zero bias would put them all at 0.
+_INPUT_KERNEL = nn.initializers.variance_scaling(2.0, "fan_in", "normal")
+_INPUT_BIAS = nn.initializers.normal(0.3)
 
 
 def input_layer(width: int) -> nn.Dense:
-    """A first layer whose kinks spread over the inputs' range, which a zero bias would put all at 0."""
-    return nn.Dense(
-        width,
-        kernel_init=nn.initializers.variance_scaling(2.0, "fan_in", "normal"),
-        bias_init=nn.initializers.normal(0.3),
-    )
+    return nn.Dense(width, kernel_init=_INPUT_KERNEL, bias_init=_INPUT_BIAS)
+
+
+class PiecewiseInputLayer(nn.Module):
+    """`input_layer` on pieces that are broadcast and joined. A piece that rows share is multiplied once."""
+
+    width: int
+
+    @nn.compact
+    def __call__(self, *pieces: Array) -> Array:
+        ends = np.cumsum([piece.shape[-1] for piece in pieces])
+        kernels = jnp.split(self.param("kernel", _INPUT_KERNEL, (int(ends[-1]), self.width)), ends[:-1])
+        products = [
+            piece * kernel[0] if len(kernel) == 1 else piece @ kernel
+            for piece, kernel in zip(pieces, kernels, strict=True)
+        ]
+        return sum(products, self.param("bias", _INPUT_BIAS, (self.width,)))
 
 
 def output_layer(size: int) -> nn.Dense:

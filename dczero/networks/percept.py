@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -33,18 +34,20 @@ def perceive(observation: Observation) -> Percept:
     return Percept(shared, affinity, None, None, last_action, last_context, step)
 
 
-def describe_pairs(percept: Percept, spec: Spec) -> Array:
-    """A vector for each action in each context, [A, X, P].
+def describe_action(percept: Percept, spec: Spec, action: Array) -> Array:
+    """A vector for `action` in each context, [X, P].
 
     An index is shown only for what has no vector of its own, so that what is learnt about one place of a
     slate holds for the others. The reference context is marked because its logit is fixed.
     """
-    actions, contexts = jnp.eye(spec.num_actions), jnp.eye(spec.num_contexts)
+    contexts = jnp.eye(spec.num_contexts)
     if percept.affinity is not None:
-        parts = [percept.affinity[..., None], contexts[None, :, -1:]]
-    else:
-        parts = [(actions if percept.per_action is None else percept.per_action)[:, None], contexts[None]]
-        if percept.per_context is not None:
-            parts.append(percept.per_context[None])
-    shape = spec.num_actions, spec.num_contexts
-    return jnp.concatenate([jnp.broadcast_to(part, (*shape, part.shape[-1])) for part in parts], axis=-1)
+        return jnp.column_stack([percept.affinity[action], contexts[-1]])
+    own = jax.nn.one_hot(action, spec.num_actions) if percept.per_action is None else percept.per_action[action]
+    parts = [jnp.tile(own, (spec.num_contexts, 1)), contexts]
+    return jnp.column_stack(parts if percept.per_context is None else [*parts, percept.per_context])
+
+
+def describe_pairs(percept: Percept, spec: Spec) -> Array:
+    """`describe_action` of every action, [A, X, P]."""
+    return jax.vmap(lambda action: describe_action(percept, spec, action))(jnp.arange(spec.num_actions))

@@ -51,17 +51,14 @@ def play_episode(
     """With `explore` false there is no noise and the box has no width."""
     config = agent.config
 
-    def step(carry: tuple[State, Memory], keys: tuple[Array, Array]) -> tuple[tuple[State, Memory], Any]:
-        state, memory = carry
-        search_key, coin_key, random_key = jax.random.split(keys[1], 3)
+    def step(carry: tuple[State, Memory], draws: tuple[Array, ...]) -> tuple[tuple[State, Memory], Any]:
+        (state, memory), (step_key, search_key, at_random, random_action) = carry, draws
         root = plant_root(agent, weights, memory, explore)
         decision = decide(search_key, config.search, root, explore)
-        random_action = jax.random.randint(random_key, (), 0, env.spec.num_actions)
-        at_random = explore & jax.random.bernoulli(coin_key, config.actor.epsilon)
-        action = jnp.where(at_random, random_action, decision.action)
-        moved, feedback = env.step(keys[0], state, action)
+        action = jnp.where(explore & at_random, random_action, decision.action)
+        moved, feedback = env.step(step_key, state, action)
 
-        edge = root.expand(search_key, root.node, action)
+        edge = root.expand(jnp.zeros(()), root.node, action)
         # Swaps the drawn context's Q for Q̄. That adds the optimism, and takes out the luck of the draw.
         reward = feedback.reward / env.spec.reward_bound + edge.q - edge.q_by_context[feedback.context]
         trace = Trace(state.sigma, memory.box, root.value, edge.optimism_gap)
@@ -71,7 +68,10 @@ def play_episode(
     reset_key, step_keys, choice_keys = episode_keys(key, env.spec.horizon)
     state = env.reset(reset_key)
     memory = first_memory(agent, weights.members, perceive(env.observe(state)))
-    _, record = jax.lax.scan(step, (state, memory), (step_keys, choice_keys))
+    search_keys, coin_keys, random_keys = jax.vmap(lambda key: jax.random.split(key, 3), out_axes=1)(choice_keys)
+    coins = jax.vmap(lambda key: jax.random.bernoulli(key, config.actor.epsilon))(coin_keys)
+    random_actions = jax.vmap(lambda key: jax.random.randint(key, (), 0, env.spec.num_actions))(random_keys)
+    _, record = jax.lax.scan(step, (state, memory), (step_keys, search_keys, coins, random_actions))
     percepts, actions, feedback, policies, rewards, trace = record
     targets = value_targets(
         rewards, trace.value, feedback.valid, config.agent.discount, config.learner.td_lambda
@@ -93,9 +93,9 @@ def plant_root(agent: Agent, weights: Weights, memory: Memory, explore: Array) -
     if agent.ensemble and weights.members:
         known = agent.ensemble.all_features(weights.members, percept), root.step
 
-    def expand(key: Array, node: Node, action: Array) -> Edge:
+    def expand(luck: Array, node: Node, action: Array) -> Edge:
         # Binding anew: Flax refuses a module that was bound outside the search's loop.
-        return agent.bind(weights.model).expand(key, scene, node, action, explore, known)
+        return agent.bind(weights.model).expand(luck, scene, node, action, explore, known)
 
     return Root(root, logits, value, expand)
 

@@ -19,7 +19,7 @@ class Root(NamedTuple):
     node: Node
     logits: Array  # [A]
     value: Array  # []
-    expand: Callable[[Array, Node, Array], Edge]  # from a key, any node of the tree and an action
+    expand: Callable[[Array, Node, Array], Edge]  # from a uniform number, any node of the tree and an action
 
 
 class Decision(NamedTuple):
@@ -29,13 +29,18 @@ class Decision(NamedTuple):
 
 def decide(key: Array, config: SearchConfig, root: Root, explore: Array) -> Decision:
     """Chooses an action. Without `explore` there is no Gumbel noise."""
+    # The edges of one level share their luck, so that actions are compared in the same context. Drawing it
+    # here also keeps the random generator, which is slow on a CPU, out of the search's loop.
+    key, luck_key = jax.random.split(key)
+    luck = jax.random.uniform(luck_key, (min(config.max_depth, config.simulations) + 1,))
     if config.simulations == 0:
-        return _one_ply(key, config, root, explore)
+        return _one_ply(key, config, root, explore, luck[0])
 
     def recurrent_fn(
         _: None, key: Array, action: Array, embedding: Any
     ) -> tuple[mctx.RecurrentFnOutput, Any]:
-        edge = root.expand(key, _unbatch(embedding), action[0])
+        node = _unbatch(embedding)
+        edge = root.expand(luck[node.step - root.node.step], node, action[0])
         # An edge keeps one child, but Q̄ covers all contexts. This reward makes the first backup equal Q̄,
         # and leaves to deeper ones only the correction of that child's value.
         output = mctx.RecurrentFnOutput(
@@ -66,12 +71,11 @@ def decide(key: Array, config: SearchConfig, root: Root, explore: Array) -> Deci
     return Decision(result.action[0], result.action_weights[0])
 
 
-def _one_ply(key: Array, config: SearchConfig, root: Root, explore: Array) -> Decision:
+def _one_ply(key: Array, config: SearchConfig, root: Root, explore: Array, luck: Array) -> Decision:
     """What the search does when it visits each action once, but with all of them expanded side by side."""
-    expand_key, noise_key = jax.random.split(key)
-    edges = jax.vmap(lambda action: root.expand(expand_key, root.node, action))(jnp.arange(len(root.logits)))
+    edges = jax.vmap(lambda action: root.expand(luck, root.node, action))(jnp.arange(len(root.logits)))
     improved = root.logits + (VISIT_OFFSET + 1) * config.value_scale * (edges.q - edges.q.max())
-    action = jnp.argmax(improved + explore * jax.random.gumbel(noise_key, improved.shape))
+    action = jnp.argmax(improved + explore * jax.random.gumbel(key, improved.shape))
     return Decision(action, jax.nn.softmax(improved))
 
 
