@@ -1,0 +1,2 @@
+from .runs.trained import Run as Run
+from .runs.trained import train as train

@@ -1,3 +1,4 @@
+from .contract import check_contract as check_contract
 from .dcmdp import Environment as Environment
 from .dcmdp import Observation as Observation
 from .dcmdp import Outcome as Outcome
@@ -8,6 +9,7 @@ from .embeddings import load_embeddings as load_embeddings
 from .errors import InputError as InputError
 from .logistic import aggregate as aggregate
 from .logistic import context_probs as context_probs
+from .logistic_env import LogisticEnv as LogisticEnv
 from .markov_dcmdp import MarkovDcmdp as MarkovDcmdp
 from .model_file import load_model as load_model
 from .movielens import MovieLensEnv as MovieLensEnv

@@ -98,6 +98,10 @@ class Environment(abc.ABC):
         """The paper's f₀, [M]."""
         return jnp.zeros(self.spec.num_features)
 
+    def context_logits(self, state: State) -> Array:
+        """The logits of the next context, [X]. A DCMDP that is not logistic overrides this."""
+        return context_logits(state.sigma, self.spec.temperature)
+
     def references(self) -> dict[str, Reference]:
         """Policies that give returns a scale. They may read the hidden state."""
         return {"random": lambda first: self._random_action}
@@ -117,7 +121,7 @@ class Environment(abc.ABC):
     def step(self, key: Array, state: State, action: Array) -> tuple[State, Feedback]:
         """Draws the context, which cannot depend on `action`, then moves on. A finished state stays put."""
         context_key, transition_key = jax.random.split(key)
-        context = jax.random.categorical(context_key, context_logits(state.sigma, self.spec.temperature))
+        context = jax.random.categorical(context_key, self.context_logits(state))
         outcome = self.transition(transition_key, state.world, action, context, state.step)
         moved = State(
             world=outcome.world,

@@ -1,3 +1,5 @@
+from .estimation import estimate_features as estimate_features
+from .estimation import sample_episodes as sample_episodes
 from .evaluation import ExactEvaluator as ExactEvaluator
 from .evaluation import MonteCarloEvaluator as MonteCarloEvaluator
 from .ldc_ucb import LdcUcb as LdcUcb

@@ -3,20 +3,23 @@
 Rewards and values are in units of the environment's reward bound.
 """
 
-from typing import Any, NamedTuple
+import dataclasses
+import math
+from typing import Any, NamedTuple, Self
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from dczero.agents.ensemble import Box, Ensemble
-from dczero.config.train import TrainConfig
+from dczero.agents.ensemble import Box, Ensemble, Members
+from dczero.config.train import AgentConfig, TrainConfig
 from dczero.networks.encoder import PairEncoder, Tokens, attend
 from dczero.networks.layers import output_layer
 from dczero.networks.percept import Percept, describe_pairs
 from dczero.networks.prediction import Prediction
 from envs.dcmdp import Spec
+from envs.errors import InputError
 
 
 class Scene(NamedTuple):
@@ -41,6 +44,7 @@ class Successor(NamedTuple):
     reward: Array  # []
     ending: Array  # [], the logit that the environment ends the episode
     features: Box | None = None  # the stand-in for the ensemble's features
+    context_logits: Array | None = None  # [X], from a model that has no ensemble to predict the context
 
 
 class Edge(NamedTuple):
@@ -56,10 +60,29 @@ class Edge(NamedTuple):
 
 
 class Agent(nn.Module):
-    """A subclass writes `represent`, `follow` and `expand`. Call methods on `agent.bind(weights)`."""
+    """A subclass writes `reader`, `represent`, `follow` and `expand`. Call them on `agent.bind(weights)`."""
 
     config: TrainConfig
-    spec: Spec
+    spec: Spec  # as the agent is told it
+
+    @classmethod
+    def create(cls, config: TrainConfig, spec: Spec) -> Self:
+        """The agent for an environment with `spec`, of which it is told what `config` allows."""
+        if config.agent.learn_alpha:
+            # NaN, so that any use of either before `believing` spoils the run and cannot go unnoticed.
+            spec = dataclasses.replace(spec, alpha=math.nan, temperature=math.nan)
+        elif config.agent.alpha is not None:
+            spec = dataclasses.replace(spec, alpha=config.agent.alpha)
+        agent = cls(config, spec)
+        for key in "alpha", "learn_alpha", "sigma":
+            if not agent.ensemble and getattr(config.agent, key) != getattr(AgentConfig(), key):
+                raise InputError(f"agent.{key} needs an agent with an ensemble; {config.agent.name} has none")
+        return agent
+
+    @nn.nowrap
+    def believing(self, members: Members | None) -> Self:
+        """The agent with the α and η that its ensemble has learnt, if it learns them."""
+        return self.clone(spec=self.ensemble.believed(members)) if self.ensemble and members else self
 
     @property
     def history(self) -> int:
@@ -71,15 +94,31 @@ class Agent(nn.Module):
         """The feature ensemble, if the agent has one. Its weights are learnt and kept apart."""
         return None
 
-    def represent(self, stack: Percept, seen: Array) -> Array:
+    @nn.nowrap
+    def reader(self) -> nn.Module:
+        """The network that `represent` finds at `self.representation`."""
+        raise NotImplementedError
+
+    def represent(self, stack: Percept, seen: Array, digest: Array | None = None) -> Array:
         """The latent state, [W], of the last L observations. `seen`, [L], is false before the first."""
+        raise NotImplementedError
+
+    @nn.nowrap
+    def first_digest(self) -> Array | None:
+        """A recurrent agent keeps a digest of the observations that have left its stack. It starts so."""
+        return None
+
+    def digest(self, stack: Percept, seen: Array, digest: Array | None) -> Array:
+        """The digest after each observation of `stack`, of any length. Only a recurrent agent is asked."""
         raise NotImplementedError
 
     def follow(self, scene: Scene, node: Node, action: Array, context: Array) -> Successor:
         """One latent step, along a replayed action and context."""
         raise NotImplementedError
 
-    def expand(self, luck: Array, scene: Scene, node: Node, action: Array, explore: Array, known: Any) -> Edge:
+    def expand(
+        self, luck: Array, scene: Scene, node: Node, action: Array, explore: Array, known: Any
+    ) -> Edge:
         """Q of `action` and one child.
 
         `luck` is uniform on [0, 1), for drawing the child. `known` is the ensemble's features at the root,
@@ -90,13 +129,16 @@ class Agent(nn.Module):
     def setup(self) -> None:
         network = self.config.network
         self.encoder = PairEncoder(network.width, network.heads)
+        self.representation = self.reader()
         self.prediction = Prediction(network.width)
         self.context_head = output_layer(self.spec.num_contexts * network.heads)
 
-    def root(self, stack: Percept, seen: Array, box: Box | None) -> tuple[Scene, Node]:
+    def root(
+        self, stack: Percept, seen: Array, box: Box | None, digest: Array | None = None
+    ) -> tuple[Scene, Node]:
         current = jax.tree.map(lambda part: part[-1], stack)
         pairs = describe_pairs(current, self.spec)
-        return Scene(pairs, self.encoder(pairs)), Node(self.represent(stack, seen), current.step, box)
+        return Scene(pairs, self.encoder(pairs)), Node(self.represent(stack, seen, digest), current.step, box)
 
     def predict(self, scene: Scene, node: Node) -> tuple[Array, Array]:
         """Policy logits, [A], and the value, [], which is 0 past the horizon."""
@@ -131,5 +173,5 @@ class Agent(nn.Module):
 
     def __call__(self, stack: Percept, seen: Array, box: Box | None) -> Edge:
         """Touches every weight once, for `init`."""
-        scene, node = self.root(stack, seen, box)
+        scene, node = self.root(stack, seen, box, self.first_digest())
         return self.evaluate(scene, self.follow(scene, node, jnp.int32(0), jnp.int32(0)))

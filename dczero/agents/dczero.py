@@ -20,12 +20,11 @@ class DCZero(Agent):
 
     @property
     def ensemble(self) -> Ensemble:
-        return Ensemble(self.config.ensemble, self.spec)
+        return Ensemble(self.config, self.spec)
 
     def setup(self) -> None:
         super().setup()
         width, heads = self.config.network.width, self.config.network.heads
-        self.representation = nn.Sequential([input_layer(width), nn.relu, nn.Dense(width)])
         per_context = nn.vmap(
             Transition, in_axes=(None, 0), variable_axes={"params": 0}, split_rngs={"params": True}
         )
@@ -34,13 +33,19 @@ class DCZero(Agent):
         # Heads start out trusting σ̂ to different degrees: it fades as a head looks further ahead.
         self.trust = self.param("trust", lambda key: jnp.stack([0.6 ** jnp.arange(heads), jnp.zeros(heads)]))
 
-    def represent(self, stack: Percept, seen: Array) -> Array:
+    @nn.nowrap
+    def reader(self) -> nn.Module:
+        width = self.config.network.width
+        return nn.Sequential([input_layer(width), nn.relu, nn.Dense(width)])
+
+    def represent(self, stack: Percept, seen: Array, digest: Array | None = None) -> Array:
         return nn.tanh(self.representation(with_constant(stack.shared[-1])))
 
     def belief(self, node: Node) -> Array:
         assert node.box is not None
         mean, spread = (context_logits(part, self.spec.temperature)[:, None] for part in node.box)
-        return super().belief(node) + mean * self.trust[0] + spread * self.trust[1]
+        shown = self.config.agent.sigma != "backup_only"
+        return super().belief(node) + shown * mean * self.trust[0] + spread * self.trust[1]
 
     def situation(self, node: Node) -> Array:
         assert node.box is not None

@@ -1,14 +1,13 @@
 """The baselines: MuZero on the current observation, and on a stack of recent ones."""
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from dczero.agents.agent import Agent, Edge, Node, Scene, Successor
 from dczero.networks.encoder import attend
-from dczero.networks.history import StackMLP, StackTransformer
-from dczero.networks.percept import Percept, describe_action
+from dczero.networks.history import StackMLP, stack_reader
+from dczero.networks.percept import Percept, describe_steps
 from dczero.networks.transition import Transition
 
 
@@ -17,28 +16,20 @@ class MuZero(Agent):
 
     def setup(self) -> None:
         super().setup()
-        self.representation = self.stack_reader()
         self.transition = Transition(self.config.network.width)
 
     @nn.nowrap
-    def stack_reader(self) -> nn.Module:
+    def reader(self) -> nn.Module:
         return StackMLP(self.config.network.width)
 
-    def represent(self, stack: Percept, seen: Array) -> Array:
-        def entry(percept: Percept) -> Array:
-            # An episode's first step has no last action or context: both are -1, and all of this is zero.
-            drawn = jax.nn.one_hot(percept.last_context, self.spec.num_contexts)
-            pairs = describe_action(percept, self.spec, percept.last_action) * (percept.last_action >= 0)
-            return jnp.concatenate([percept.shared, drawn, pairs.ravel(), pairs[percept.last_context]])
-
-        return nn.tanh(self.representation(jax.vmap(entry)(stack), seen))
+    def represent(self, stack: Percept, seen: Array, digest: Array | None = None) -> Array:
+        return nn.tanh(self.representation(describe_steps(stack, self.spec), seen))
 
     def follow(self, scene: Scene, node: Node, action: Array, context: Array | None = None) -> Successor:
-        encoding = jnp.concatenate(
-            [attend(scene.tokens, self.belief(node))[action], scene.pairs[action].ravel()]
-        )
+        belief = self.belief(node)
+        encoding = jnp.concatenate([attend(scene.tokens, belief)[action], scene.pairs[action].ravel()])
         latent, reward, ending = self.transition(node.latent, encoding)
-        return Successor(Node(latent, node.step + 1), reward, ending)
+        return Successor(Node(latent, node.step + 1), reward, ending, context_logits=belief[:, 0])
 
     def expand(
         self, luck: Array, scene: Scene, node: Node, action: Array, explore: Array, known: None
@@ -54,8 +45,5 @@ class HistMuZero(MuZero):
         return self.config.agent.history
 
     @nn.nowrap
-    def stack_reader(self) -> nn.Module:
-        if self.config.agent.history_network == "mlp":
-            return super().stack_reader()
-        network = self.config.network
-        return StackTransformer(network.width, network.heads, self.config.agent.history_layers)
+    def reader(self) -> nn.Module:
+        return stack_reader(self.config)

@@ -12,30 +12,25 @@ from dczero.runs.terminal import progress, say
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, metavar="DIR", help="the folder of a training run")
     arguments.add_episodes(parser)
+    parser.add_argument(
+        "--simulations",
+        type=arguments.whole_number(0, 1024),
+        metavar="N",
+        help="search with this budget, in place of the run's; 0 is one ply",
+    )
     arguments.add_json(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     config = run_folder.stored_config(args.folder)
 
-    from dczero.runs import hosts
-    from dczero.runs.comparison import compare, reference_returns
-    from dczero.runs.env_source import build_env, env_name, kept_source
-    from dczero.runs.weights_file import load_weights
-    from dczero.training.keys import Stream
-    from dczero.training.trainer import Trainer
+    from dczero.runs.comparison import compare
+    from dczero.runs.env_source import env_name
+    from dczero.runs.trained import Run
 
-    hosts.use_compilation_cache()
-    trainer = Trainer(config, build_env(config.env, kept_source(args.folder, config.env)))
-    weights, steps = load_weights(args.folder / run_folder.WEIGHTS, trainer.state_shapes().weights)
-    say(
-        f"Evaluating {config.agent.name} on {env_name(config.env)} after {steps:,} of {config.steps:,} steps."
-    )
+    trained = Run(args.folder)
+    steps = f"{trained.steps:,} of {config.steps:,} steps"
+    say(f"Evaluating {config.agent.label} on {env_name(config.env)} after {steps}.")
     with progress("evaluating", args.episodes) as report:
-        returns = trainer.evaluate(trainer.place(weights), args.episodes, Stream.TESTING, args.seed, report)[
-            "return"
-        ]
-    references = reference_returns(trainer.env, args.episodes, Stream.TESTING, args.seed)
-    print_comparison(
-        {"steps": steps} | compare(references, dict(zip(config.seeds, returns, strict=True))), args.json
-    )
+        agent, references = trained.episode_returns(args.episodes, args.seed, args.simulations, report)
+    print_comparison({"steps": trained.steps} | compare(references, agent), args.json)

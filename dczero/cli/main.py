@@ -11,12 +11,15 @@ from collections.abc import Sequence
 from importlib import metadata
 from typing import NoReturn
 
+from dczero.runs.stopping import Diverged, Stopped
 from envs.errors import InputError
 
 COMMANDS = {
     "train": "train an agent, or resume a run",
     "evaluate": "compare a trained agent with the reference policies",
     "references": "the returns of the reference policies",
+    "inspect": "draw what a trained agent believes in an episode",
+    "check": "check an environment of your own",
     "sweep": "train over a grid of settings",
     "plot": "compare runs",
     "embed": "compute user and movie embeddings from ratings",
@@ -42,6 +45,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (InputError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
+    except Diverged as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except Stopped as stop:
+        print(f"Stopped: {stop}.", file=sys.stderr)
+        return 128 + stop.signal_number
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
         return 130

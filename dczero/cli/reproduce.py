@@ -2,13 +2,19 @@
 
 import argparse
 import importlib
+from pathlib import Path
 
 from dczero.cli.arguments import add_out, out_folder
-from dczero.runs.folder import claim_folder
+from dczero.runs.request import Request
 from dczero.runs.terminal import say
 
-# Each module has `reproduce(size, folder)`, which runs what the folder lacks and then draws.
-EXPERIMENTS = {"regret": "dczero.regret.study"}
+# Each module has `reproduce(request)`, which runs what the folder lacks and then draws.
+EXPERIMENTS = {
+    "figure2": "dczero.studies.figure2",
+    "ablations": "dczero.studies.ablations",
+    "extensions": "dczero.studies.extensions",
+    "regret": "dczero.regret.study",
+}
 SIZES = ("smoke", "laptop", "full")
 
 
@@ -18,10 +24,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--size", choices=SIZES, default="laptop", help="smoke gives no result; default: %(default)s"
     )
     add_out(parser)
+    parser.add_argument(
+        "--reuse",
+        type=Path,
+        metavar="DIR",
+        help="take the cells that another experiment's folder has finished",
+    )
 
 
 def run(args: argparse.Namespace) -> None:
-    folder = out_folder(args.out, f"{args.name}-{args.size}")
-    with claim_folder(folder, f"reproduce {args.name} --size {args.size}"):
-        importlib.import_module(EXPERIMENTS[args.name]).reproduce(args.size, folder)
-    say(f"wrote {folder}")
+    request = Request(args.name, args.size, out_folder(args.out, f"{args.name}-{args.size}"), args.reuse)
+    importlib.import_module(EXPERIMENTS[args.name]).reproduce(request)
+    say(f"wrote {request.folder}")

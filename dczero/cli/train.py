@@ -9,7 +9,6 @@ from dczero.cli.comparison_table import print_comparison
 from dczero.config.loading import apply_overrides, read_config, validate
 from dczero.config.train import TrainConfig
 from dczero.runs import run_folder
-from dczero.runs.stopping import Diverged, Stopped
 from dczero.runs.terminal import say
 from envs.errors import InputError
 
@@ -47,14 +46,7 @@ def run(args: argparse.Namespace) -> int:
     from dczero.runs import hosts
     from dczero.runs.training_run import run_training
 
-    try:
-        results = run_training(config, source, folder)
-    except Diverged as error:
-        say(f"error: {error}")
-        return 1
-    except Stopped as stop:
-        say(f"Stopped: {stop}.")
-        return 128 + stop.signal_number
+    results = run_training(config, source, folder)
     if hosts.is_writer():
         print_comparison(results, args.json)
     return 0

@@ -1,5 +1,6 @@
 """The `env` section, which `train`, `references` and `regret` share."""
 
+import itertools
 from typing import Literal, Self
 
 import pydantic
@@ -9,12 +10,15 @@ from dczero.config.section import Count, Section, Seed, Share
 
 
 class EnvConfig(Section):
-    """A MovieLens recommender, or the tabular model that `model` names."""
+    """A MovieLens recommender, the tabular model that `model` names, or what `factory` makes."""
 
     dynamics: Literal["attraction", "novelty", "current_taste"] | None = None
-    """How a MovieLens user responds to what is shown; `attraction` if neither this nor `model` is set."""
+    """How a MovieLens user responds to what is shown; `attraction` unless `model` or `factory` is set."""
     model: str | None = None
     """A tabular model: a file, a shipped model or a generator."""
+    factory: str | None = None
+    """Your own environment, as `path.py:function`, or the shipped `driver`. The function gets those of
+    `horizon`, `alpha`, `temperature`, `actions`, `contexts` and `seed` that are set, as keywords."""
     horizon: int | None = Field(default=None, ge=1, le=100_000)
     """H. Unset: 300 on MovieLens, or the model's own."""
     alpha: Share | None = None
@@ -42,9 +46,12 @@ class EnvConfig(Section):
 
     @pydantic.model_validator(mode="after")
     def _one_kind(self) -> Self:
-        for key in ("dynamics", "ratings"):
-            if self.model is not None and getattr(self, key) is not None:
-                raise ValueError(f"env.model and env.{key} exclude each other; set one to null")
+        for own, key in [
+            *itertools.product(("model", "factory"), ("dynamics", "ratings")),
+            ("model", "factory"),
+        ]:
+            if getattr(self, own) is not None and getattr(self, key) is not None:
+                raise ValueError(f"env.{own} and env.{key} exclude each other; set one to null")
         for key in ("states", "per_step", "feature_scale"):
             if self.model is None and getattr(self, key) is not None:
                 raise ValueError(f"env.{key} is for generators; set env.model to one")

@@ -16,6 +16,7 @@ from dczero.config.loading import (
     read_config,
     unknown_key,
     validate,
+    with_overrides,
     with_values,
 )
 from dczero.config.spelling import check_no_thousands, comma_list, takes_list
@@ -51,13 +52,14 @@ def setting_text(value: Any) -> str:
 
 def load_grid(source: str, overrides: Sequence[str]) -> list[Cell]:
     """Every combination of the swept values, the last key changing fastest."""
-    base, axes = _base_and_axes(read_config(source), overrides)
+    document = read_config(source)
+    fixed, axes = _fixed_and_axes(document.pop("sweep", None), overrides)
     if not axes:
         raise InputError("nothing to sweep: pass key=a,b,c or give the config a 'sweep' section")
     if (count := math.prod(map(len, axes.values()))) > MAX_CELLS:
         raise InputError(f"sweep: the grid has {count:,} cells, more than the limit of {MAX_CELLS:,}")
     combinations = (dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values()))
-    cells = [_cell(index, base, settings) for index, settings in enumerate(combinations)]
+    cells = [_cell(index, document, fixed, settings) for index, settings in enumerate(combinations)]
     if all(cell.error for cell in cells):
         raise InputError(str(cells[0].error))
     names: dict[str, int] = {}
@@ -69,10 +71,9 @@ def load_grid(source: str, overrides: Sequence[str]) -> list[Cell]:
     return cells
 
 
-def _base_and_axes(
-    document: dict[str, Any], overrides: Sequence[str]
-) -> tuple[dict[str, Any], dict[str, list[Any]]]:
-    axes = _axes(document.pop("sweep", None))
+def _fixed_and_axes(section: Any, overrides: Sequence[str]) -> tuple[dict[str, Any], dict[str, list[Any]]]:
+    fixed: dict[str, Any] = {}
+    axes = _axes(section)
     for override in overrides:
         key, value = parse_override(override)
         unquoted = value == override.partition("=")[2].strip()
@@ -82,10 +83,10 @@ def _base_and_axes(
         elif several and not (key in _FIELDS and takes_list(_FIELDS[key].annotation)):
             axes |= _axes({key: value})
         else:
-            document = with_values(document, {key: value})
-            for fixed in flatten({key: value}):
-                axes.pop(fixed, None)
-    return document, axes
+            fixed = with_values(fixed, {key: value})
+            for name in flatten({key: value}):
+                axes.pop(name, None)
+    return fixed, axes
 
 
 def _axes(section: Any) -> dict[str, list[Any]]:
@@ -111,9 +112,9 @@ def _axes(section: Any) -> dict[str, list[Any]]:
     return axes
 
 
-def _cell(index: int, base: dict[str, Any], settings: dict[str, Any]) -> Cell:
+def _cell(index: int, document: dict[str, Any], fixed: dict[str, Any], settings: dict[str, Any]) -> Cell:
     try:
-        config = validate(TrainConfig, with_values(base, settings))
+        config = validate(TrainConfig, with_overrides(document, fixed, settings))
     except InputError as error:
         return Cell(index, settings, None, str(error))
     # The checked values, so that 1e-3 and 0.001 name the same cell.

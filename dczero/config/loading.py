@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import pydantic
 import yaml
 
+from dczero.agents import AGENTS
 from dczero.config.section import Section, is_section
 from envs.documents import MAX_DEPTH, key_name, parse_document, path_name, plain_value, read_document
 from envs.errors import InputError, suggestion
@@ -45,7 +46,21 @@ def read_config(source: str | Path) -> dict[str, Any]:
 
 def apply_overrides(document: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
     """A copy of `document` with each `key=value` set. Of two for the same key, the later holds."""
-    return with_values(document, *({key: value} for key, value in map(parse_override, overrides)))
+    return with_overrides(document, *({key: value} for key, value in map(parse_override, overrides)))
+
+
+def with_overrides(document: dict[str, Any], *overrides: dict[str, Any]) -> dict[str, Any]:
+    """`document`, then what its `per_agent` section has for the agent chosen, then `overrides`."""
+    document = dict(document)
+    sections = document.pop("per_agent", None) or {}
+    if not (isinstance(sections, dict) and all(isinstance(each, dict | None) for each in sections.values())):
+        raise InputError(
+            "per_agent: should give agents their own keys, such as 'muzero: {agent.discount: 0.9}'"
+        )
+    for name in sorted(sections.keys() - AGENTS.keys()):
+        raise InputError(f"per_agent: unknown agent {name[:80]!r}{suggestion(name[:80], AGENTS)}")
+    chosen = flatten(with_values(document, *overrides)).get("agent.name", next(iter(AGENTS)))
+    return with_values(document, sections.get(key_name(str(chosen))) or {}, *overrides)
 
 
 def with_values(*layers: dict[str, Any]) -> dict[str, Any]:

@@ -1,29 +1,54 @@
 """The config of `dczero train`. The defaults are the settings tuned on MovieLens."""
 
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 import pydantic
 from pydantic import Field
 
+from dczero.agents import AGENTS
 from dczero.config.env import EnvConfig
 from dczero.config.section import Count, Section, Seeds, Share
+
+if TYPE_CHECKING:
+    AgentName = str
+else:
+    AgentName = Literal[*AGENTS]
 
 
 class AgentConfig(Section):
     """Which agent, and what it remembers."""
 
-    name: Literal["dczero", "muzero", "hist_muzero"] = "dczero"
+    name: AgentName = "dczero"
     """The agent."""
     discount: float = Field(default=0.997, gt=0, le=1)
     """γ, in the agent's values. Reported returns are never discounted."""
     optimism: float = Field(default=1.0, ge=0)
     """DCZero's box is σ̂ ± optimism · spread."""
+    learn_alpha: bool = False
+    """Whether the ensemble learns α. It is then told neither α nor η."""
+    alpha: Share | None = None
+    """An ablation: the α that the ensemble is told, in place of the environment's."""
+    sigma: Literal["estimate", "backup_only", "zero", "oracle"] = "estimate"
+    """An ablation: `backup_only` hides σ̂ from the networks, `zero` holds it at 0, and `oracle` replaces it by
+    the environment's hidden σ, which no real agent can see."""
     history: int = Field(default=30, ge=1, le=4096)
-    """Observations in Hist-MuZero's stack, the current one included."""
+    """Observations in the stack of `hist_muzero` and `hybrid`, the current one included; the steps that
+    `gru_muzero`'s gradients go back."""
     history_network: Literal["transformer", "mlp"] = "transformer"
-    """What reads Hist-MuZero's stack."""
+    """What reads the stack."""
     history_layers: int = Field(default=1, ge=1, le=16)
-    """Blocks in Hist-MuZero's Transformer."""
+    """Blocks in that Transformer."""
+
+    @property
+    def label(self) -> str:
+        """The name in messages and figures, where an oracle must not pass for an agent."""
+        return f"{self.name} (oracle)" if self.sigma == "oracle" else self.name
+
+    @pydantic.model_validator(mode="after")
+    def _one_source_of_alpha(self) -> Self:
+        if self.learn_alpha and (self.alpha is not None or self.sigma == "oracle"):
+            raise ValueError("agent.learn_alpha excludes agent.alpha and agent.sigma=oracle")
+        return self
 
 
 class NetworkConfig(Section):
@@ -95,6 +120,8 @@ class LearnerConfig(Section):
     """Weight of the policy's cross-entropy."""
     consistency_weight: float = Field(default=100.0, ge=0)
     """Weight of the distance from the predicted latent state to that of the next observation."""
+    context_weight: float = Field(default=1.0, ge=0)
+    """Weight of the cross-entropy on the next context, for agents that have no ensemble to learn it."""
 
 
 class OptimizerConfig(Section):

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from dczero.figures.style import PALETTE, draw_band, new_figure, plain
 from dczero.regret.cells import TRACTABLE, Size, sweep_model
 from dczero.regret.curves import Curve
-from dczero.regret.results import Results
+from dczero.runs.results import Results
 
 _BLUE, _RED, _GREEN, _PINK, _ORANGE, _SKY, _BLACK = PALETTE
 # Label, colour and line. Variants of one learner share its colour.

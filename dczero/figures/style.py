@@ -1,27 +1,49 @@
 """The look that every figure shares: column width, and colours safe for colour-blind readers."""
 
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
+from dczero.agents import AGENTS
+from dczero.config.train import AgentConfig
+
 # Okabe and Ito's palette, without its yellow.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-AGENT_COLOURS = {"dczero": PALETTE[0], "muzero": PALETTE[1], "hist_muzero": PALETTE[2]}
+AGENT_COLOURS = dict(zip(AGENTS, itertools.cycle(PALETTE)))
+AGENT_MARKERS = dict(zip(AGENTS, itertools.cycle("os^vDP")))
 PANEL_INCHES = (4.2, 3.1)
 
 
-def new_figure(rows: int = 1, columns: int = 1) -> tuple[Figure, list[Axes]]:
-    """A figure and its panels, row by row. Needs no display."""
-    figure = Figure(figsize=(PANEL_INCHES[0] * columns, PANEL_INCHES[1] * rows), layout="constrained")
-    panels = list(figure.subplots(rows, columns, squeeze=False).flat)
+def new_figure(
+    rows: int = 1, columns: int = 1, inches: tuple[float, float] = PANEL_INCHES, **grid: Any
+) -> tuple[Figure, list[Axes]]:
+    """A figure and its panels, row by row. `inches` is for one panel. Needs no display."""
+    figure = Figure(figsize=(inches[0] * columns, inches[1] * rows), layout="constrained")
+    panels = list(figure.subplots(rows, columns, squeeze=False, **grid).flat)
     for panel in panels:
         panel.spines[["top", "right"]].set_visible(False)
     return figure, panels
+
+
+def agent_look(agent: AgentConfig) -> dict[str, Any]:
+    """The same in every figure. The marker tells agents apart in black and white."""
+    look = {"color": AGENT_COLOURS[agent.name], "marker": AGENT_MARKERS[agent.name], "markersize": 3.5}
+    variant = agent.history_network == "mlp" or agent.sigma == "oracle"
+    return look | {"linewidth": 1.2} | ({"linestyle": "--", "markerfacecolor": "white"} if variant else {})
+
+
+def setting_title(setting: str) -> str:
+    """From a study's name for an environment, such as novelty-0.99."""
+    name, _, alpha = setting.partition("-")
+    title = name.capitalize() if name in ("attraction", "novelty") else name
+    return f"{title}, α = {alpha}" if alpha else title
 
 
 def draw_band(panel: Axes, x: ArrayLike, mean: ArrayLike, half_width: ArrayLike, **line: Any) -> None:
@@ -38,4 +60,7 @@ def plain(text: str) -> str:
 
 def save_figure(figure: Figure, stem: Path, formats: Sequence[str] = ("png", "pdf")) -> None:
     for extension in formats:
-        figure.savefig(f"{stem}.{extension}", dpi=150)
+        # TrueType, since publishers refuse Type 3 fonts. No date, so that a redraw changes no byte.
+        with matplotlib.rc_context({"pdf.fonttype": 42}):
+            metadata = {"CreationDate": None} if extension == "pdf" else None
+            figure.savefig(f"{stem}.{extension}", dpi=150, metadata=metadata)

@@ -43,7 +43,9 @@ def describe_action(percept: Percept, spec: Spec, action: Array) -> Array:
     contexts = jnp.eye(spec.num_contexts)
     if percept.affinity is not None:
         return jnp.column_stack([percept.affinity[action], contexts[-1]])
-    own = jax.nn.one_hot(action, spec.num_actions) if percept.per_action is None else percept.per_action[action]
+    own = (
+        jax.nn.one_hot(action, spec.num_actions) if percept.per_action is None else percept.per_action[action]
+    )
     parts = [jnp.tile(own, (spec.num_contexts, 1)), contexts]
     return jnp.column_stack(parts if percept.per_context is None else [*parts, percept.per_context])
 
@@ -51,3 +53,15 @@ def describe_action(percept: Percept, spec: Spec, action: Array) -> Array:
 def describe_pairs(percept: Percept, spec: Spec) -> Array:
     """`describe_action` of every action, [A, X, P]."""
     return jax.vmap(lambda action: describe_action(percept, spec, action))(jnp.arange(spec.num_actions))
+
+
+def describe_steps(stack: Percept, spec: Spec) -> Array:
+    """A vector for each of L observations, [L, D]: its shared part, and the action and context before it."""
+
+    def describe(percept: Percept) -> Array:
+        # An episode's first step has no last action or context: both are -1, and their parts are zero.
+        drawn = jax.nn.one_hot(percept.last_context, spec.num_contexts)
+        pairs = describe_action(percept, spec, percept.last_action) * (percept.last_action >= 0)
+        return jnp.concatenate([percept.shared, drawn, pairs.ravel(), pairs[percept.last_context]])
+
+    return jax.vmap(describe)(stack)

@@ -43,6 +43,13 @@ class Curve:
         return np.log(self.episodes[kept]), np.log(self.mean[kept])
 
 
+def curves_by_cell(table: pd.DataFrame) -> dict[str, Curve]:
+    """`table` has a row for each cell and seed, and a column for each episode kept."""
+    rows = table.melt(["cell", "seed"], var_name="episode", value_name="regret").dropna()
+    groups = rows.astype({"episode": int}).groupby("cell", sort=False)
+    return {str(cell): Curve.of(group) for cell, group in groups}
+
+
 def kept_episodes(episodes: int, digits: int) -> np.ndarray:
     """The episode numbers with at most `digits` significant digits, and K / 10 and K."""
     rounded = np.outer(10 ** np.arange(len(str(episodes))), np.arange(1, 10**digits))

@@ -10,8 +10,8 @@ from dczero.intervals import mean_interval
 from dczero.regret.agents import build_evaluator
 from dczero.regret.cells import TRACTABLE, Cell
 from dczero.regret.experiment import run_agent
-from dczero.regret.results import Measured
 from dczero.regret.sizing import check_size
+from dczero.runs.results import Measured
 from dczero.runs.terminal import progress
 from dczero.tabular_models import build_model
 from envs.tabular_model import TabularModel

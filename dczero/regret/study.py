@@ -4,24 +4,33 @@ import time
 from collections.abc import Callable
 from functools import partial
 from importlib import metadata
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from dczero.figures.regret import draw_study
-from dczero.figures.style import save_figure
 from dczero.regret.cells import SIZES, Cell, Size, plan_cells
-from dczero.regret.curves import Curve
-from dczero.regret.results import Measured, Results
-from dczero.runs.folder import write_whole
+from dczero.regret.curves import Curve, curves_by_cell
+from dczero.runs.request import Request
+from dczero.runs.results import Measured, Results
 from dczero.runs.terminal import say
+from dczero.studies.report import write_report
+from envs.errors import InputError
 
 Job = tuple[dict[str, Any], Callable[[], Measured]]
 
 
-def reproduce(size_name: str, folder: Path) -> None:
-    size, results = SIZES[size_name], Results(folder)
+def reproduce(request: Request) -> None:
+    if request.reuse:
+        raise InputError("--reuse does not apply to regret, which shares no cell with the others")
+    size = SIZES[request.size]
+    with request.claim():
+        results = _complete(size, Results(request.folder))
+    curves = curves_by_cell(results.table("regret"))
+    write_report(request, {"summary": _summary(curves)}, draw_study(results, curves, size))
+
+
+def _complete(size: Size, results: Results) -> Results:
     missing = {name: job for name, job in _jobs(size).items() if not results.holds(name, job[0])}
     for number, (name, (settings, run)) in enumerate(missing.items(), 1):
         say(f"{number} of {len(missing)}: {name}")
@@ -33,13 +42,7 @@ def reproduce(size_name: str, folder: Path) -> None:
             "cpu_seconds": round(time.process_time() - cpu_started, 1),
         }
         results.add(name, record | notes | {"settings": settings}, tables)
-
-    curves = results.curves()
-    write_whole(folder / "summary.csv", _summary(curves).to_csv(index=False, float_format="%.4g"))
-    for name, figure in draw_study(results, curves, size).items():
-        if size_name == "smoke":
-            figure.suptitle("Smoke test: not a result")
-        save_figure(figure, folder / name)
+    return results
 
 
 def _jobs(size: Size) -> dict[str, Job]:

@@ -1,6 +1,7 @@
 """The data behind an environment, and the copy of it that a run keeps."""
 
 import json
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,26 +14,34 @@ from envs.embedding_source import resolve_embeddings
 from envs.embeddings import Embeddings, load_embeddings
 from envs.errors import InputError
 from envs.tabular_model import TabularModel
+from envs.user_code import Factory, split_name
 
 if TYPE_CHECKING:
-    from envs.dcmdp import Environment
+    from envs.dcmdp import Environment, Spec
 
-Source = TabularModel | Embeddings
+Source = TabularModel | Embeddings | Factory
 
 
 def load_source(config: EnvConfig) -> Source:
     """Reads and checks the user's files. Needs no JAX, so a mistake in them is reported at once."""
+    if config.factory is not None:
+        return Factory.read(config.factory)
     if config.model is not None:
         return build_model(config)
     return resolve_embeddings(config.ratings, config.rank, config.min_ratings, say)
 
 
 def keep_source(folder: Path, source: Source) -> None:
-    name = run_folder.MODEL if isinstance(source, TabularModel) else run_folder.EMBEDDINGS
-    write_whole(folder / name, _to_bytes(source))
+    names = {TabularModel: run_folder.MODEL, Embeddings: run_folder.EMBEDDINGS, Factory: run_folder.FACTORY}
+    write_whole(folder / names[type(source)], _to_bytes(source))
+    if isinstance(source, Factory):
+        write_whole(folder / run_folder.FACTORY_ORIGIN, os.fsencode(source.path))
 
 
 def kept_source(folder: Path, config: EnvConfig) -> Source:
+    if config.factory is not None:
+        origin = Path(os.fsdecode((folder / run_folder.FACTORY_ORIGIN).read_bytes()))
+        return Factory(origin, split_name(config.factory)[1], (folder / run_folder.FACTORY).read_bytes())
     if config.model is None:
         return load_embeddings(folder / run_folder.EMBEDDINGS)
     # Not `load_model`: its limit on size is meant for files that users write.
@@ -47,9 +56,10 @@ def source_for_run(folder: Path, config: EnvConfig) -> Source:
     if not (folder / run_folder.CONFIG).is_file():
         return load_source(config)
     kept = kept_source(folder, config)
-    original = config.model or config.ratings
+    # A shipped example is no path, so a newer dczero does not count as a change.
+    original = config.model or config.ratings or (config.factory or "").rpartition(":")[0]
     if original and Path(original).expanduser().exists() and not _same(load_source(config), kept):
-        key = "env.model" if config.model else "env.ratings"
+        key = "env.model" if config.model else "env.ratings" if config.ratings else "env.factory"
         raise InputError(
             f"{key}: {original} has changed since the run in {folder} began; choose another --out"
         )
@@ -57,21 +67,36 @@ def source_for_run(folder: Path, config: EnvConfig) -> Source:
 
 
 def build_env(config: EnvConfig, source: Source) -> "Environment":
+    from envs.contract import check_contract
     from envs.movielens import MovieLensEnv
     from envs.tabular_env import TabularEnv
 
     if isinstance(source, TabularModel):
         return TabularEnv(source)
     keys = {"dynamics", "horizon", "alpha", "temperature", "actions", "contexts", "seed"}
-    return MovieLensEnv(embeddings=source, **config.model_dump(include=keys, exclude_none=True))
+    settings = config.model_dump(include=keys, exclude_defaults=True)
+    if isinstance(source, Embeddings):
+        return MovieLensEnv(embeddings=source, **settings)
+    env = source.call(**settings)
+    try:
+        check_contract(env)
+    except InputError as error:
+        raise InputError(f"env.factory: {error}") from error
+    return env
 
 
 def env_name(config: EnvConfig) -> str:
+    if config.factory:
+        return split_name(config.factory)[0].stem
     return Path(config.model).stem if config.model else config.dynamics or "attraction"
 
 
+def describe_spec(spec: "Spec") -> str:
+    return f"H = {spec.horizon}, A = {spec.num_actions}, M = {spec.num_features}, α = {spec.alpha:g}"
+
+
 def _same(first: Source, second: Source) -> bool:
-    if isinstance(first, TabularModel) or isinstance(second, TabularModel):
+    if not (isinstance(first, Embeddings) and isinstance(second, Embeddings)):
         return _to_bytes(first) == _to_bytes(second)
     # Another machine's linear algebra may round an embedding otherwise.
     pairs = (first.users, second.users), (first.movies, second.movies)
@@ -79,6 +104,6 @@ def _same(first: Source, second: Source) -> bool:
 
 
 def _to_bytes(source: Source) -> bytes:
-    return (
-        json.dumps(source.to_document()).encode() if isinstance(source, TabularModel) else source.to_bytes()
-    )
+    if isinstance(source, TabularModel):
+        return json.dumps(source.to_document()).encode()
+    return source.code if isinstance(source, Factory) else source.to_bytes()

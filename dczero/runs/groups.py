@@ -103,7 +103,7 @@ def _pool(runs: list[_Run], settings: dict[str, Any], metric: str) -> Group:
     for run in sorted(runs, key=lambda run: -run.metrics["step"].max()):
         if not _same_data(run.folder, runs[0].folder):
             raise InputError(
-                f"{runs[0].folder} and {run.folder} have one config but different models or ratings"
+                f"{runs[0].folder} and {run.folder} have one config but different models, ratings or code"
             )
         for seed, rows in run.metrics.groupby("seed"):
             # A seed that was run twice is one sample; counting both would narrow the interval.
@@ -127,9 +127,11 @@ def _pool(runs: list[_Run], settings: dict[str, Any], metric: str) -> Group:
 
 def _same_data(first: Path, second: Path) -> bool:
     """A config names its model file or ratings by path, and the file may have changed between two runs."""
-    models, embeddings = ([first / name, second / name] for name in (run_folder.MODEL, run_folder.EMBEDDINGS))
-    if all(path.is_file() for path in models):
-        return models[0].read_bytes() == models[1].read_bytes()
+    names = run_folder.MODEL, run_folder.FACTORY, run_folder.EMBEDDINGS
+    *exact, embeddings = ([first / name, second / name] for name in names)
+    for paths in exact:
+        if all(path.is_file() for path in paths):
+            return paths[0].read_bytes() == paths[1].read_bytes()
     if all(path.is_file() for path in embeddings):
         one, other = (load_embeddings(path).singular_values for path in embeddings)
         return np.allclose(one, other, rtol=1e-8)

@@ -41,7 +41,7 @@ class Recorder:
     def finish(self, rows: list[Row], results: dict[str, Any]) -> None:
         if self._log:
             references = {name: mean for name, mean in results["returns"].items() if name != "agent"}
-            agent, title = self._config.agent.name, env_name(self._config.env)
+            agent, title = self._config.agent, env_name(self._config.env)
             draw_learning_curve(self._folder / run_folder.CURVE, rows, references, agent, title)
             write_whole(self._folder / run_folder.RESULTS, json.dumps(results, indent=1) + "\n")
 

@@ -13,7 +13,7 @@ from dczero.config.train import TrainConfig
 from dczero.runs import hosts, run_folder
 from dczero.runs.checkpoints import Checkpoint, Row, restore_checkpoint
 from dczero.runs.comparison import compare, reference_returns
-from dczero.runs.env_source import Source, build_env, env_name
+from dczero.runs.env_source import Source, build_env, describe_spec, env_name
 from dczero.runs.folder import claim_folder
 from dczero.runs.memory import check_memory
 from dczero.runs.metrics import metric_rows
@@ -111,8 +111,7 @@ def _announce(trainer: Trainer, folder: Path, iterations: int) -> None:
     config, spec = trainer.config, trainer.env.spec
     seeds = f"{len(config.seeds)} seeds" if len(config.seeds) > 1 else f"seed {config.seeds[0]}"
     say(
-        f"Training {config.agent.name} on {env_name(config.env)} (H = {spec.horizon}, "
-        f"A = {spec.num_actions}, M = {spec.num_features}, α = {spec.alpha:g}): {seeds}, "
+        f"Training {config.agent.label} on {env_name(config.env)} ({describe_spec(spec)}): {seeds}, "
         f"{iterations * trainer.learner.steps_per_iteration:,} steps a seed in {iterations:,} iterations.\n"
         f"Device: {hosts.describe_devices()}. Output: {folder}. The first iteration waits for the compiler."
     )

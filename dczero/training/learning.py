@@ -11,10 +11,10 @@ import optax
 from jax import Array
 
 from dczero.agents.agent import Agent
-from dczero.agents.ensemble import Box, Ensemble, Members
+from dczero.agents.ensemble import Ensemble, Members
 from dczero.networks.percept import perceive
 from dczero.training.acting import Episode, Weights, first_memory, play_episode
-from dczero.training.losses import cut_window, total_loss, unroll_losses
+from dczero.training.losses import Notes, annotate, cut_window, total_loss, unroll_losses
 from dczero.training.replay import Replay, add_episodes, empty_replay, sample_episodes, sample_positions
 from envs.dcmdp import Environment
 
@@ -34,23 +34,23 @@ class Learner:
     agent: Agent
 
     def learn(self, key: Array, state: LearnerState, episodes: Episode) -> tuple[LearnerState, Losses]:
-        """Stores new episodes, trains the ensemble, redoes the boxes with it, then trains the model."""
+        """Stores new episodes, trains the ensemble, redoes the notes, then trains the model."""
         add_key, ensemble_key, model_key = jax.random.split(key, 3)
         replay = add_episodes(add_key, state.replay, episodes)
         (model, members), ensemble_optimizer = state.weights, state.ensemble_optimizer
-        ensemble, notes = self.agent.ensemble, None
+        ensemble = self.agent.ensemble
         ensemble_losses: Losses = {}
         if ensemble and members:
             members, ensemble_optimizer, ensemble_losses = self.train_ensemble(
                 ensemble_key, ensemble, members, ensemble_optimizer, replay
             )
-            stored = replay.episodes
-            notes = jax.lax.map(
-                lambda episode: ensemble.annotate(members, *episode),
-                (stored.percept, stored.action, stored.feedback.context),
-                batch_size=self.agent.config.actor.episodes,
-            )
-        model, model_optimizer, losses = self.train_model(
+        agent = self.agent.believing(members)
+        notes = jax.lax.map(
+            functools.partial(annotate, agent, Weights(model, members)),
+            replay.episodes,
+            batch_size=agent.config.actor.episodes,
+        )
+        model, model_optimizer, losses = Learner(agent).train_model(
             model_key, model, state.model_optimizer, replay, notes
         )
         return LearnerState(
@@ -68,11 +68,11 @@ class Learner:
             losses = ensemble.loss(members, episode.percept, episode.action, feedback.context, feedback.valid)
             return jnp.sum(replay.bootstrap[slot] * losses), {"ensemble": losses.mean()}
 
-        slots = sample_episodes(key, replay, (self.ensemble_updates, ensemble.config.batch_size))
+        slots = sample_episodes(key, replay, (self.ensemble_updates, self.agent.config.ensemble.batch_size))
         return _descend(loss, self.ensemble_optimizer, members, optimizer, slots)
 
     def train_model(
-        self, key: Array, model: Any, optimizer: optax.OptState, replay: Replay, notes: tuple[Box, Box] | None
+        self, key: Array, model: Any, optimizer: optax.OptState, replay: Replay, notes: Notes
     ) -> tuple[Any, optax.OptState, Losses]:
         """Lines 6 and 7."""
 

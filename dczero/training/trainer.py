@@ -13,6 +13,7 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from dczero.agents import build_agent
+from dczero.agents.agent import Agent
 from dczero.config.train import TrainConfig
 from dczero.training.acting import Episode, Weights, play_episode
 from dczero.training.diagnostics import diagnose
@@ -29,7 +30,7 @@ class Trainer:
         self.config, self.env = config, env
         self.agent = build_agent(config, env.spec)
         self.learner = Learner(self.agent)
-        self.mesh = Mesh(arrange_devices(config, jax.devices()), (SEED_AXIS, BATCH_AXIS))
+        self.mesh = Mesh(arrange_devices(self.agent, jax.devices()), (SEED_AXIS, BATCH_AXIS))
         # A CPU is fastest with one seed's data in its cache; an accelerator with all at once.
         self.seeds_take_turns = self.mesh.devices.flat[0].platform == "cpu"
         self.seeds = np.array(config.seeds, np.int32)
@@ -101,7 +102,7 @@ class Trainer:
             episode, trace = play_episode(
                 self.env, self.agent, weights, stream_key(seed, stream, number), explore
             )
-            return episode, diagnose(self.agent, episode, trace)
+            return episode, diagnose(self.agent.believing(weights.members), episode, trace)
 
         numbers = first + jnp.arange(self.config.actor.episodes, dtype=jnp.uint32)
         share = numbers.reshape(self.mesh.shape[BATCH_AXIS], -1)[jax.lax.axis_index(BATCH_AXIS)]
@@ -141,12 +142,13 @@ class Trainer:
         return jax.jit(sharded, in_shardings=in_shardings, out_shardings=out_shardings, **options)
 
 
-def arrange_devices(config: TrainConfig, devices: Sequence[Any]) -> np.ndarray:
+def arrange_devices(agent: Agent, devices: Sequence[Any]) -> np.ndarray:
     """Spreads the seeds as far as they divide evenly; the devices left over split each seed's batches."""
+    config = agent.config
     across = math.gcd(len(config.seeds), len(devices))
     within = len(devices) // across
     sizes = {"actor.episodes": config.actor.episodes, "learner.batch_size": config.learner.batch_size}
-    if config.agent.name == "dczero":
+    if agent.ensemble:
         sizes["ensemble.batch_size"] = config.ensemble.batch_size
     for key, size in sizes.items():
         if size % within:

@@ -56,8 +56,8 @@ def true_root(reward, features, box, explore=False, knows_values=True, step=0):
     scene, node = Scene(features, Tokens(reward, None)), Node(jnp.zeros(1), jnp.int32(step), box)
     known = Box(features, jnp.zeros_like(features)), node.step
 
-    def expand(key, node, action):
-        return agent.bind({}).expand(key, scene, node, action, jnp.bool_(explore), known)
+    def expand(luck, node, action):
+        return agent.bind({}).expand(luck, scene, node, action, jnp.bool_(explore), known)
 
     return Root(node, *agent.bind({}).predict(scene, node), expand)
 
@@ -115,7 +115,7 @@ def test_the_optimistic_value_is_never_below_the_true_one_when_the_box_holds_sig
     @functools.partial(jax.vmap, in_axes=(None, 0, 0, 0))
     def last_step_q(explore, reward, features, box):
         root = true_root(reward, features, box, explore, step=H - 1)
-        return jax.vmap(lambda action: root.expand(jax.random.key(0), root.node, action).q)(jnp.arange(A))
+        return jax.vmap(lambda action: root.expand(0.5, root.node, action).q)(jnp.arange(A))
 
     def true_q(sigma):
         return jax.vmap(functools.partial(brute_force_q, steps=1))(reward, features, sigma)
@@ -128,3 +128,14 @@ def test_the_optimistic_value_is_never_below_the_true_one_when_the_box_holds_sig
     np.testing.assert_allclose(plain, true_q(mean), atol=1e-6)
     corners = [true_q(mean + spread * jnp.array(signs)) for signs in [(1, 1), (1, -1), (-1, 1), (-1, -1)]]
     np.testing.assert_allclose(optimistic, np.max(corners, axis=0), atol=1e-6)
+
+
+def test_a_child_is_drawn_with_the_estimated_probabilities():
+    sigma = jnp.array([1.0, -0.5])
+    # Each context leaves its own number in the child's σ.
+    features = jnp.broadcast_to(jnp.arange(X, dtype=float)[:, None], (A, X, X - 1))
+    root = true_root(jnp.zeros((A, X)), features, Box(sigma, 0 * sigma), knows_values=False)
+    children = jax.jit(jax.vmap(lambda luck: root.expand(luck, root.node, 0).child))(jnp.arange(1000) / 1000)
+    drawn = np.round(children.box.mean[:, 0] - SPEC.alpha * sigma[0]).astype(int)
+    odds = np.append(np.exp(SPEC.temperature * sigma), 1)
+    np.testing.assert_allclose(np.bincount(drawn) / 1000, odds / odds.sum(), atol=0.002)

@@ -1,5 +1,7 @@
 """Nothing is read from before an episode's start, or bootstrapped from after its end."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,9 +15,9 @@ from dczero.networks.encoder import PairEncoder, attend
 from dczero.networks.percept import perceive
 from dczero.training.acting import Episode, first_memory, plant_root, play_episode, remember, value_targets
 from dczero.training.learning import Learner
-from dczero.training.losses import cut_window, unroll_losses
+from dczero.training.losses import annotate, cut_window, unroll_losses
 from dczero.training.replay import add_episodes, empty_replay, sample_positions
-from envs import TabularEnv
+from envs import InputError, TabularEnv
 from envs.dcmdp import Feedback
 from envs.movielens import MovieLensEnv
 from envs.tabular_model import TabularModel
@@ -75,7 +77,7 @@ def test_losses_ignore_everything_after_the_end():
     @jax.jit
     def losses(episodes):
         seen = episodes.percept, episodes.action, episodes.feedback.context
-        notes = jax.vmap(agent.ensemble.annotate, (None, 0, 0, 0))(weights.members, *seen)
+        notes = jax.vmap(lambda episode: annotate(agent, weights, episode))(episodes)
         unrolls = jax.vmap(
             lambda *at: unroll_losses(agent, weights.model, cut_window(agent, episodes, notes, *at))
         )
@@ -97,20 +99,23 @@ def test_losses_ignore_everything_after_the_end():
         ["agent.name=dczero"],
         ["agent.name=muzero"],
         ["agent.name=hist_muzero", "agent.history=4", "agent.history_layers=2"],
-        ["agent.name=hist_muzero", "agent.history=4", "agent.history_network=mlp"],
+        ["agent.name=hybrid", "agent.history=4", "agent.history_network=mlp", "agent.learn_alpha=true"],
+        ["agent.name=gru_muzero", "agent.history=3"],
+        ["agent.sigma=oracle"],
     ],
-    ids=["dczero", "muzero", "transformer", "mlp"],
+    ids=["dczero", "muzero", "transformer", "hybrid", "gru", "oracle"],
 )
 def test_a_replayed_position_is_the_one_that_was_played(overrides):
     env = MovieLensEnv("novelty", horizon=H)
     agent, weights = build(env, *overrides)
     episode, trace = jax.jit(lambda: play_episode(env, agent, weights, KEY, jnp.bool_(True)))()
+    agent = agent.believing(weights.members)
+    assert (episode.oracle is None) == ("agent.sigma=oracle" not in overrides)
 
     @jax.jit
     @jax.vmap
     def replay(step):
-        seen = episode.percept, episode.action, episode.feedback.context
-        notes = agent.ensemble.annotate(weights.members, *seen) if agent.ensemble else None
+        notes = annotate(agent, weights, episode)
         window = cut_window(agent, *jax.tree.map(lambda part: part[None], (episode, notes)), 0, step)
         model, stack = agent.bind(weights.model), jax.tree.map(lambda part: part[:-1], window.stack)
 
@@ -118,13 +123,14 @@ def test_a_replayed_position_is_the_one_that_was_played(overrides):
             shifted = stack._replace(
                 affinity=stack.affinity + affinity_shift[:, None, None], last_action=stack.last_action % 6
             )
-            return model.predict(*model.root(shifted, window.seen[:-1], window.box))[1]
+            return model.predict(*model.root(shifted, window.seen[:-1], window.box, window.digests[0]))[1]
 
         padding, older = 9.0 * ~window.seen[:-1], 1.0 * (jnp.arange(agent.history) < agent.history - 1)
-        as_played = model.predict(*model.root(stack, window.seen[:-1], window.box))[1]
+        as_played = model.predict(*model.root(stack, window.seen[:-1], window.box, window.digests[0]))[1]
         return as_played, value(padding) - value(0 * padding), value(older) - value(0 * older)
 
     values, effect_of_padding, effect_of_past = replay(jnp.arange(H))
+    assert np.isfinite(values).all()
     np.testing.assert_allclose(values, trace.value, rtol=1e-4, atol=1e-5)
     np.testing.assert_allclose(effect_of_padding, 0, atol=1e-6)
     assert (np.abs(effect_of_past[1:]) > 1e-6).all() == (agent.history > 1)
@@ -140,8 +146,8 @@ def test_the_last_step_is_worth_its_reward_alone():
         first = first_memory(agent, None, perceive(env.observe(state)))
         last = remember(agent, weights, first, perceive(env.observe(env.step(KEY, state, 0)[0])))
         roots = [plant_root(agent, weights, memory, jnp.bool_(True)) for memory in (first, last)]
-        edges = [root.expand(KEY, root.node, 0) for root in roots]
-        return edges[0].child_value, edges[1].child_value, roots[1].expand(KEY, edges[1].child, 0).q
+        edges = [root.expand(0.5, root.node, 0) for root in roots]
+        return edges[0].child_value, edges[1].child_value, roots[1].expand(0.5, edges[1].child, 0).q
 
     before_last, after_last, past_horizon = child_values()
     assert before_last != 0 and after_last == 0 and past_horizon == 0
@@ -171,3 +177,41 @@ def test_the_split_attention_is_a_softmax_over_contexts():
     expected = np.einsum("axk,axkw->akw", shares, np.reshape(tokens.values, (3, 4, 2, 3))).reshape(3, 6)
     np.testing.assert_allclose(attend(tokens, belief), expected, atol=1e-5)
     assert np.isfinite(jax.grad(lambda belief: attend(tokens, belief).sum())(1e6 * belief)).all()
+
+
+def played_values(env, *overrides):
+    """Random actions, so that every agent meets the same episode."""
+    agent, weights = build(env, "actor.epsilon=1", *overrides)
+    return jax.jit(lambda: play_episode(env, agent, weights, KEY, jnp.bool_(True)))()
+
+
+def test_the_grus_memory_does_not_depend_on_how_far_its_gradients_go():
+    env = MovieLensEnv("novelty", horizon=H)
+    (_, short), (_, whole) = (played_values(env, "agent.name=gru_muzero", f"agent.history={n}") for n in (1, H))
+    np.testing.assert_allclose(short.value, whole.value, rtol=1e-4, atol=1e-5)
+
+
+def test_each_ablation_changes_what_it_names():
+    env = MovieLensEnv("novelty", horizon=H, alpha=0.9)
+    (_, oracle), (_, none) = (played_values(env, f"agent.sigma={choice}") for choice in ("oracle", "zero"))
+    np.testing.assert_allclose(env.spec.temperature * oracle.box.mean, oracle.logits[:, :-1], atol=1e-6)
+    assert not oracle.box.spread.any() and not none.box.mean.any() and none.box.spread.all()
+    assert build(env, "agent.alpha=0.5")[0].spec == dataclasses.replace(env.spec, alpha=0.5)
+
+    def value_moves_with_sigma(*overrides):
+        agent, weights = build(env, *overrides)
+
+        def value(shift):
+            memory = first_memory(agent, weights.members, perceive(env.observe(env.reset(KEY))))
+            box = memory.box._replace(mean=memory.box.mean + shift)
+            return plant_root(agent, weights, memory._replace(box=box), jnp.bool_(False)).value
+
+        return np.ptp(jax.jit(jax.vmap(value))(jnp.array([0.0, 3.0]))) > 1e-6
+
+    assert value_moves_with_sigma() and not value_moves_with_sigma("agent.sigma=backup_only")
+
+
+@pytest.mark.parametrize("key", ["learn_alpha=true", "alpha=0.5", "sigma=oracle"])
+def test_an_ensembles_settings_are_refused_for_an_agent_without_one(key):
+    with pytest.raises(InputError, match=f"agent.{key.split('=')[0]} needs an agent with an ensemble"):
+        build(MovieLensEnv(), "agent.name=muzero", f"agent.{key}")

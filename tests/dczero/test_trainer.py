@@ -9,12 +9,17 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from dczero.agents import build_agent
 from dczero.config.loading import load_config
 from dczero.config.train import TrainConfig
 from dczero.training.keys import Stream
 from dczero.training.trainer import Trainer, arrange_devices
-from envs import InputError, TabularEnv, load_model
+from envs import InputError, Spec, TabularEnv, load_model
 from envs.movielens import MovieLensEnv
+
+
+def debug_agent(*overrides):
+    return build_agent(load_config(TrainConfig, "debug", overrides), Spec(4, 2, 2, 0.5, 1.0))
 
 
 def two_iterations(trainer):
@@ -61,13 +66,14 @@ def test_the_training_step_lowers_for_cuda_and_tpu_at_full_precision():
 
 @pytest.mark.parametrize(("seeds", "devices", "shape"), [(8, 4, (4, 1)), (1, 4, (1, 4)), (6, 4, (2, 2))])
 def test_seeds_and_batches_use_every_device(seeds, devices, shape):
-    config = load_config(TrainConfig, "debug", [f"seeds={seeds}"])
-    assert arrange_devices(config, range(devices)).shape == shape
+    assert arrange_devices(debug_agent(f"seeds={seeds}"), range(devices)).shape == shape
 
 
 def test_a_batch_that_devices_cannot_share_is_refused():
     with pytest.raises(InputError, match=r"actor\.episodes \(16\) must be a multiple of 3"):
-        arrange_devices(load_config(TrainConfig, "debug"), range(3))
+        arrange_devices(debug_agent(), range(3))
+    with pytest.raises(InputError, match=r"ensemble\.batch_size \(8\)"):
+        arrange_devices(debug_agent("agent.name=hybrid"), range(16))
 
 
 def test_two_hosts_agree_with_one_device_and_their_run_resumes_on_one(start_dczero, tmp_path):

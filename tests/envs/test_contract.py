@@ -7,7 +7,7 @@ import pytest
 import scipy.special
 import scipy.stats
 
-from envs import TabularEnv, TabularModel, load_model
+from envs import TabularEnv, TabularModel, check_contract, driver, load_model
 from envs.movielens import MovieLensEnv
 
 
@@ -35,6 +35,7 @@ ENVIRONMENTS = {
     "current_taste": lambda: MovieLensEnv("current_taste", horizon=12, alpha=0.0),
     "head_start": lambda: TabularEnv(load_model("head_start")),
     "fragile": lambda: TabularEnv(fragile_model()),
+    "driver": lambda: driver.make(horizon=12, alpha=0.5),
 }
 EPISODES = 500
 
@@ -73,6 +74,10 @@ def test_an_episode_depends_on_its_key_alone(played):
     _, run, backwards = played
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b[::-1], atol=1e-6), run, backwards)
     assert len(np.unique(run["feedback"].context, axis=0)) > 1
+
+
+def test_the_public_check_finds_no_fault(played):
+    assert check_contract(played[0]) is None
 
 
 def test_values_keep_to_the_spec(played):

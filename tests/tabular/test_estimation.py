@@ -9,6 +9,8 @@ import scipy.optimize
 import scipy.special
 
 import tabular
+import envs
+import tabular
 from envs import TabularModel
 from envs.generators import random_model, random_termdp
 from tabular.context_data import EpisodeLog, PastCounts
@@ -188,3 +190,16 @@ def test_algorithm_1_finds_what_a_dense_grid_finds(seed):
     likeliest, ours = tiny_values(model, np.stack([estimate, found]))
     assert np.abs(found).max() <= 3 + 1e-6 and distances(found[None]) <= beta * 1.001
     assert ours - likeliest >= best_on_grid - likeliest > 0
+
+
+def test_logged_episodes_give_back_the_features():
+    model = envs.load_model("needs_history", initial_sigma=[1.0])
+    logs = tabular.sample_episodes(model, tabular.UniformPolicy(2), episodes=20_000)
+    known, contexts = tabular.Known.of(model), logs.context.copy()
+    contexts[::2, 3:] = -1
+    fit = tabular.estimate_features(known, logs.state, logs.action, contexts)
+    np.testing.assert_allclose(fit.features, model.features, atol=0.15)
+    np.testing.assert_allclose(fit.initial_sigma, [1.0], atol=0.15)
+    assert fit.visits.sum() == (contexts[:, 1:] >= 0).sum()
+    with pytest.raises(envs.InputError, match="actions must lie from 0 to 1"):
+        tabular.estimate_features(known, logs.state, logs.action + 1, contexts)

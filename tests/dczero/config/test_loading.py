@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dczero.config.env import EnvConfig
+from dczero.config.grid import load_grid
 from dczero.config.loading import apply_overrides, dump_config, fields, flatten, load_config, validate
 from dczero.config.section import Count, Section, Seeds
 from envs.errors import InputError
@@ -159,3 +160,17 @@ def test_help_and_config_errors_import_nothing_heavy(arguments, tmp_path):
     assert "usage:" in result.stdout or "did you mean 'steps'" in result.stderr
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "argparse" in imported and not imported & {"jax", "pandas", "scipy", "matplotlib"}
+
+
+def test_an_agents_own_settings_lie_between_the_file_and_the_overrides(tmp_path):
+    path = tmp_path / "mine.yaml"
+    path.write_text("agent: {discount: 0.5}\nPer_Agent:\n  MuZero: {agent.discount: 0.6}\n  dczero: {steps: 7}\n")
+    assert load_config(TrainConfig, path).agent.discount == 0.5 and load_config(TrainConfig, path).steps == 7
+    assert load_config(TrainConfig, path, ["agent.name=MuZero"]).agent.discount == 0.6
+    assert load_config(TrainConfig, path, ["agent.discount=0.7", "agent.name=muzero"]).agent.discount == 0.7
+    assert [cell.config.agent.discount for cell in load_grid(path, ["agent.name=dczero,muzero"])] == [0.5, 0.6]
+    assert [cell.config.steps for cell in load_grid(path, ["steps=9", "agent.name=dczero,muzero"])] == [9, 9]
+    for section, message in ("{muzro: {}}", "did you mean 'muzero'"), ("[muzero]", "per_agent: should give"):
+        path.write_text(f"per_agent: {section}")
+        with pytest.raises(InputError, match=message):
+            load_config(TrainConfig, path)

@@ -9,7 +9,8 @@ import pytest
 from dczero.cli.main import main
 from dczero.regret import measurements
 from dczero.regret.cells import TRACTABLE, Cell
-from dczero.regret.results import Results
+from dczero.regret.curves import curves_by_cell
+from dczero.runs.results import Results
 from envs import InputError
 
 SHIPPED = Path(__file__).parents[3] / "docs" / "results" / "regret"
@@ -33,7 +34,9 @@ def test_a_cell_is_stored_once_and_never_mixed_with_other_settings(tmp_path):
         Results(tmp_path).add("cell", notes | {"settings": settings}, tables)
     results = Results(tmp_path)
     assert len(results.table("regret")) == 4
-    assert results.curves()["cell"].mean[-1] == pytest.approx(tables["regret"][500].mean(), rel=1e-5)
+    assert curves_by_cell(results.table("regret"))["cell"].mean[-1] == pytest.approx(
+        tables["regret"][500].mean(), rel=1e-5
+    )
     errors = results.table("features").error
     assert errors.iloc[-1] < errors.iloc[0] / 2
     assert results.holds("cell", settings) and not results.holds("another", settings)

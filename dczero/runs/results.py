@@ -1,4 +1,4 @@
-"""The tables of `dczero reproduce regret`. They are all that its figures need."""
+"""The tables of `dczero reproduce`. They are all that its figures need."""
 
 import json
 from pathlib import Path
@@ -6,7 +6,6 @@ from typing import Any
 
 import pandas as pd
 
-from dczero.regret.curves import Curve
 from dczero.runs.folder import write_whole
 from envs.errors import InputError
 
@@ -46,12 +45,8 @@ class Results:
         write_whole(self.folder / _FINISHED, "{\n" + ",\n".join(lines) + "\n}\n")
 
     def table(self, name: str) -> pd.DataFrame:
-        return pd.read_csv(self.folder / f"{name}.csv")
+        return pd.read_csv(self.folder / f"{name}.csv", dtype={"commit": str})
 
-    def curves(self) -> dict[str, Curve]:
-        """`regret.csv` has a row for each cell and seed, and a column for each episode kept."""
-        rows = self.table("regret").melt(["cell", "seed"], var_name="episode", value_name="regret").dropna()
-        return {
-            str(cell): Curve.of(group)
-            for cell, group in rows.astype({"episode": int}).groupby("cell", sort=False)
-        }
+    def rows(self, name: str, cell: str) -> pd.DataFrame:
+        """As they were added."""
+        return self.table(name).query("cell == @cell").drop(columns="cell").dropna(axis=1, how="all")

@@ -1,0 +1,19 @@
+# DCZero on the shipped example of a user's environment. For your own: env.factory=path.py:function
+steps: 102400
+env:
+  factory: driver
+actor:
+  episodes: 64
+ensemble:
+  batch_size: 32
+  learning_rate: 0.03
+learner:
+  replay_episodes: 1024
+  td_lambda: 0.8
+  # With random next states, no one latent state matches the next observation.
+  consistency_weight: 1
+optimizer:
+  decay_steps: 102400
+evaluation:
+  every: 25600
+  episodes: 1024

@@ -1,0 +1,1 @@
+"""The training experiments of `dczero reproduce`."""

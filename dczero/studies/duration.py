@@ -1,0 +1,21 @@
+"""A first guess at how long a cell takes."""
+
+from dczero.studies.cells import Cell
+
+# On one core of a 2.0 GHz Xeon: seconds to compile, and microseconds to play a step and to learn from it.
+_COMPILING = 45
+_COSTS = {"muzero": (75, 230), "hist_muzero": (85, 350), "gru_muzero": (110, 500), "hybrid": (270, 430)}
+_DCZERO = 250, 310
+
+
+def expected_seconds(cell: Cell) -> float:
+    config = cell.config
+    playing, learning = _COSTS.get(config.agent.name, _DCZERO)
+    episodes = (config.steps // config.evaluation.every + 1) * config.evaluation.episodes + cell.test_episodes
+    # The tabular models have a few steps.
+    evaluated = episodes * (config.env.horizon or 5)
+    return _COMPILING + len(config.seeds) * (config.steps * (playing + learning) + evaluated * playing) / 1e6
+
+
+def in_words(seconds: float) -> str:
+    return f"about {seconds / 3600:.1f} hours" if seconds > 7200 else f"about {max(seconds / 60, 1):.0f} min"

@@ -1,0 +1,53 @@
+"""Trains and tests one cell."""
+
+import json
+import subprocess
+from importlib import metadata
+from pathlib import Path
+
+import jax
+import pandas as pd
+
+from dczero.runs import hosts, run_folder
+from dczero.runs.results import Measured
+from dczero.runs.terminal import progress
+from dczero.runs.trained import Run, train_in
+from dczero.studies.cells import Cell
+
+_CHECKOUT = Path(__file__).parents[2]
+
+
+def measure(cell: Cell, folder: Path) -> Measured:
+    """`curves` has a row for each seed and evaluation; `episodes` one for each seed and each reference."""
+    origin = {"config": " ".join(cell.arguments), "commit": _commit()}
+    monitored = train_in(folder, cell.config)["returns"]
+    run = Run(folder)
+    with progress("testing", cell.test_episodes) as report:
+        agent, references = run.episode_returns(cell.test_episodes, report=report)
+    rows = [("agent", seed, returns) for seed, returns in agent.items()]
+    rows += [(name, None, returns) for name, returns in references.items()]
+    episodes = pd.DataFrame(
+        origin | {"policy": name, "seed": seed} | dict(enumerate(returns.astype(float).round(2)))
+        for name, seed, returns in rows
+    )
+    curves = pd.read_csv(folder / run_folder.METRICS).filter(["seed", "step", "eval_return", "alpha"])
+    record = origin | {
+        "device": hosts.describe_devices(),
+        "monitored_references": {name: round(mean, 3) for name, mean in monitored.items() if name != "agent"},
+        "test_episodes": cell.test_episodes,
+        "settings": cell.config.model_dump(mode="json"),
+    }
+    # The next cell has other programs, and these would stay in memory.
+    jax.clear_caches()
+    return record, {"curves": curves.assign(**origin), "episodes": episodes}
+
+
+def _commit() -> str:
+    """Of a checkout, or of an install from a git URL; otherwise the version."""
+    if (_CHECKOUT / ".git").exists():
+        command = ["git", "-C", str(_CHECKOUT), "describe", "--always", "--dirty", "--abbrev=10"]
+        if described := subprocess.run(command, capture_output=True, text=True, check=False).stdout.strip():
+            return described
+    package = metadata.distribution("dczero")
+    origin = json.loads(package.read_text("direct_url.json") or "{}")
+    return origin.get("vcs_info", {}).get("commit_id", f"version {package.version}")

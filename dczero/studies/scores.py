@@ -1,0 +1,93 @@
+"""The test returns of a study's cells, and differences between them."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import scipy.stats
+
+from dczero.intervals import mean_interval
+from dczero.runs.results import Results
+from dczero.studies.cells import Cell
+
+FLAT_SHARE = 0.02
+
+
+class Estimate(NamedTuple):
+    mean: float
+    half_width: float  # of the 95% interval
+
+    @property
+    def lower(self) -> float:
+        return self.mean - self.half_width
+
+    @property
+    def upper(self) -> float:
+        return self.mean + self.half_width
+
+
+class Scores:
+    def __init__(self, results: Results, cells: Sequence[Cell]) -> None:
+        self.cells = {cell.name: cell for cell in cells}
+        self.records = results.finished
+        self._episodes, self._curves = results.table("episodes"), results.table("curves")
+
+    def returns(self, cell: str, policy: str = "agent") -> np.ndarray:
+        """[seeds, episodes]; a reference has one row."""
+        rows = self._episodes[(self._episodes.cell == cell) & (self._episodes.policy == policy)]
+        return rows.filter(regex=r"^\d+$").dropna(axis=1).to_numpy()
+
+    def over_seeds(self, cell: str) -> Estimate:
+        return Estimate(*map(float, mean_interval(self.returns(cell).mean(1))))
+
+    def references(self, cell: str) -> dict[str, float]:
+        return {name: self.returns(cell, name).mean() for name in self.records[cell]["monitored_references"]}
+
+    def gap(self, cell: str) -> float:
+        """From `random` to `myopic`."""
+        references = self.references(cell)
+        return abs(references["myopic"] - references["random"])
+
+    def contrast(self, weights: Mapping[str, float]) -> Estimate:
+        return contrast([weight * self.returns(cell) for cell, weight in weights.items()])
+
+    def curve(self, cell: str) -> pd.DataFrame:
+        return self._curves[self._curves.cell == cell]
+
+    def last_quarter(self, cell: str) -> Estimate:
+        """How much the monitored return rose over the last quarter of the run."""
+        table = self.curve(cell).pivot(index="step", columns="seed", values="eval_return")
+        earlier = table[table.index <= 0.75 * table.index[-1]]
+        return Estimate(*map(float, mean_interval(table.iloc[-1] - earlier.iloc[-1])))
+
+    def summary(self) -> pd.DataFrame:
+        """A row for each cell. `lead` is over DCZero in the same environment."""
+        rows = []
+        for name, cell in self.cells.items():
+            score, rise, dczero = self.over_seeds(name), self.last_quarter(name), f"{cell.setting}-dczero"
+            row = {"cell": name, "seeds": len(self.returns(name)), "steps": self.curve(name).step.max()}
+            row |= {"return": score.mean, "half_width": score.half_width}
+            if name != dczero and dczero in self.cells:
+                row["lead"], row["lead_half_width"] = self.contrast({name: 1, dczero: -1})
+            row |= {"last_quarter": rise.mean, "last_quarter_half_width": rise.half_width}
+            row |= {"flat": abs(rise.mean) < FLAT_SHARE * self.gap(name)} | self.references(name)
+            rows.append(row | {key: self.records[name][key] for key in ("config", "commit")})
+        return pd.DataFrame(rows)
+
+
+def contrast(terms: Sequence[np.ndarray]) -> Estimate:
+    """The sum of the means of `terms`, each [seeds, episodes], all on the same episodes.
+
+    The interval allows for the seeds of each term and for the choice of episodes, with Welch and
+    Satterthwaite's degrees of freedom. It errs wide, since both parts hold the noise of single episodes.
+    """
+    by_episode = np.sum([term.mean(0) for term in terms], axis=0)
+    samples = [by_episode, *(term.mean(1) for term in terms if len(term) > 1)]
+    variances = np.array([sample.var(ddof=1) / len(sample) for sample in samples])
+    if not variances.any():
+        return Estimate(float(by_episode.mean()), 0.0)
+    freedom = variances.sum() ** 2 / np.sum(variances**2 / [len(sample) - 1 for sample in samples])
+    return Estimate(
+        float(by_episode.mean()), float(scipy.stats.t.ppf(0.975, freedom) * variances.sum() ** 0.5)
+    )

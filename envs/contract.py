@@ -1,0 +1,211 @@
+"""Checks that an environment keeps to the interface, and says what is wrong in its author's terms."""
+
+import contextlib
+import math
+import numbers
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.experimental import checkify
+
+from envs.dcmdp import Environment, Observation, Outcome, Spec, State
+from envs.errors import InputError
+from envs.user_code import describe_failure
+
+EPISODES = 64
+MAX_STEPS = 1000
+_ROUNDING = 1 + 1e-5
+
+
+def check_contract(env: Environment) -> None:
+    """Raises InputError at the first fault in the sizes, the shapes, or the values of random episodes.
+
+    It plays 64 episodes of at most 1,000 steps, so it misses faults that random play does not reach.
+    """
+    if not isinstance(env, Environment):
+        raise InputError(f"expected an envs.Environment, such as a LogisticEnv, got {type(env).__name__}")
+    _check_spec(getattr(env, "spec", None))
+    with _users_code():
+        first = _check_shapes(env)
+        _check_repeatable(env)
+        _check_values(env)
+        _check_references(env, first)
+
+
+def _check_spec(spec: Spec | None) -> None:
+    if not isinstance(spec, Spec):
+        raise InputError("the environment must set `self.spec` to an envs.Spec")
+    counts = (
+        ("horizon", spec.horizon, 1),
+        ("actions", spec.num_actions, 1),
+        ("contexts", spec.num_contexts, 2),
+    )
+    for name, count, least in counts:
+        if not isinstance(count, numbers.Integral) or int(count) < least:
+            raise InputError(f"{name} must be a whole number of at least {least}, got {count!r}")
+    if not (isinstance(spec.alpha, numbers.Real) and 0 <= spec.alpha <= 1):
+        raise InputError(f"alpha must be a number from 0 to 1, got {spec.alpha!r}")
+    for name in "temperature", "reward_bound", "feature_bound":
+        if not (isinstance(value := getattr(spec, name), numbers.Real) and 0 < float(value) < math.inf):
+            raise InputError(f"{name} must be a number above 0, got {value!r}")
+
+
+def _check_shapes(env: Environment) -> State:
+    spec, key, zero = env.spec, jax.random.key(0), jnp.int32(0)
+    first = jax.eval_shape(env.reset, key)
+    outcome = jax.eval_shape(env.transition, key, first.world, zero, zero, zero)
+    if not isinstance(outcome, Outcome):
+        raise InputError("transition must return an envs.Outcome")
+    if _layout(outcome.world) != _layout(first.world):
+        raise InputError(
+            f"transition must keep the state's shapes and types: start gives {_layout(first.world)}, "
+            f"transition gives {_layout(outcome.world)}"
+        )
+    for name, part in ("reward", outcome.reward), ("terminal", outcome.terminated):
+        if part.shape:
+            raise InputError(f"{name} must give one value, not an array of shape {part.shape}")
+    for name, part in ("features", outcome.features), ("initial_sigma", first.sigma):
+        if part.shape != (spec.num_features,):
+            raise InputError(
+                f"{name} must have shape ({spec.num_features},), a number for each of the "
+                f"{spec.num_contexts} contexts but the last, whose logit is 0; got {part.shape}"
+            )
+    if (shape := jax.eval_shape(env.context_logits, first).shape) != (spec.num_contexts,):
+        raise InputError(f"context_logits must have shape ({spec.num_contexts},), got {shape}")
+    _check_observation(spec, jax.eval_shape(env.view, first.world))
+    return first
+
+
+def _check_observation(spec: Spec, seen: Observation) -> None:
+    if not isinstance(seen, Observation):
+        raise InputError("view must return an envs.Observation")
+    if seen.shared.ndim != 1:
+        raise InputError(f"the observation's `shared` must be a vector, got shape {seen.shared.shape}")
+    for name, rows in ("per_action", spec.num_actions), ("per_context", spec.num_contexts):
+        if (part := getattr(seen, name)) is not None and (part.ndim != 2 or part.shape[0] != rows):
+            raise InputError(f"the observation's `{name}` must have {rows} rows, got shape {part.shape}")
+    if not (seen.per_action is None or seen.per_context is None) and (
+        seen.per_action.shape[1] != seen.per_context.shape[1]
+    ):
+        raise InputError(
+            "the rows of `per_action` and `per_context` must be of one length: agents multiply them"
+        )
+
+
+def _check_repeatable(env: Environment) -> None:
+    """Compiling would freeze a draw of NumPy's, and the run would see the same one in every step."""
+
+    def first_step() -> list[Array]:
+        state, zero = env.reset(jax.random.key(0)), jnp.int32(0)
+        outcome = env.transition(jax.random.key(1), state.world, zero, zero, zero)
+        return jax.tree.leaves((state, env.observe(state), outcome))
+
+    # A lambda each time, since JAX traces a function that it has seen only once. A draw from few values
+    # can repeat by chance, hence several tries.
+    programs = [jax.make_jaxpr(lambda: first_step())() for _ in range(12)]
+    if (
+        len({(str(each.jaxpr), *(np.asarray(part).tobytes() for part in each.consts)) for each in programs})
+        > 1
+    ):
+        raise InputError(
+            "the same key gave different results; draw random numbers from the key with jax.random, not "
+            "from NumPy or Python, and keep everything that changes in the state"
+        )
+
+
+def _check_values(env: Environment) -> None:
+    spec = env.spec
+    run = jax.device_get(_random_episodes(env))
+    valid = run.pop("valid")
+
+    def refuse(faulty: np.ndarray, message: str) -> None:
+        faulty = valid & faulty.reshape(*valid.shape, -1).any(-1)
+        if faulty.any():
+            step, episode = np.argwhere(faulty.T)[0]
+            where = f"action {run['action'][episode, step]}, context {run['context'][episode, step]}"
+            state = jax.tree.map(lambda part: part[episode, step].tolist(), run["world"])
+            raise InputError(f"{message} (first at step {step}: {where}, state {str(state)[:200]})")
+
+    refuse(run["bad_index"], "an array is indexed out of range, which JAX would silently clip")
+    for name in "reward", "features", "observation":
+        refuse(~np.isfinite(run[name]), f"{name} is not finite")
+    for name, key in ("reward", "reward_bound"), ("features", "feature_bound"):
+        size, bound = np.abs(run[name]), getattr(spec, key)
+        message = f"{name} reaches ± {size[valid].max():g}, but {key} is {bound:g}; raise it"
+        refuse(size > bound * _ROUNDING, message)
+    refuse(run["terminated"] & (not spec.terminates), "an episode ends early, but spec.terminates is False")
+    refuse(run["leak"], "the observation depends on σ, which agents must not see")
+
+
+def _random_episodes(env: Environment) -> dict[str, Any]:
+    """Every array starts with [episodes, steps]."""
+
+    def look(state: State) -> Array:
+        return jnp.concatenate([jnp.ravel(part) for part in jax.tree.leaves(env.observe(state))])
+
+    def step(state: State, key: Array) -> tuple[State, dict[str, Any]]:
+        action = jax.random.randint(jax.random.fold_in(key, 2), (), 0, env.spec.num_actions)
+        moved, feedback = env.step(key, state, action)
+        # The agent is shown the state in which an episode ends, too.
+        error, (outcome, seen) = checkify.checkify(
+            lambda: (
+                env.transition(key, state.world, action, feedback.context, state.step),
+                jnp.stack([look(state), look(moved)]),
+            ),
+            checkify.index_checks,
+        )()
+        return moved, feedback._asdict() | {
+            "world": state.world,
+            "action": action,
+            "features": outcome.features,
+            "observation": seen,
+            "leak": seen[0] != look(state._replace(sigma=state.sigma + 1)),
+            "error": error,
+        }
+
+    def play(key: Array) -> dict[str, Any]:
+        keys = jax.random.split(key, 1 + min(env.spec.horizon, MAX_STEPS))
+        return jax.lax.scan(step, env.reset(keys[0]), keys[1:])[1]
+
+    run = jax.jit(jax.vmap(play))(jax.random.split(jax.random.key(0), EPISODES))
+    # An error's only boolean leaves say whether it was raised.
+    raised = [part for part in jax.tree.leaves(run.pop("error")) if part.dtype == bool]
+    return run | {"bad_index": np.any([np.zeros_like(run["valid"]), *raised], axis=0)}
+
+
+def _check_references(env: Environment, first: State) -> None:
+    references = env.references()
+    if "agent" in references or "random" not in references:
+        raise InputError("the references must include 'random', and none may be named 'agent'")
+    for name, reference in references.items():
+        action = jax.eval_shape(lambda state, plan=reference: plan(state)(jax.random.key(0), state), first)
+        if action.shape or not jnp.issubdtype(action.dtype, jnp.integer):
+            raise InputError(f"the reference '{name}' must give one whole number, got {_layout(action)}")
+
+
+def _layout(tree: Any) -> str:
+    return str(jax.tree.map(lambda part: f"{part.dtype}{list(part.shape)}", tree))
+
+
+@contextlib.contextmanager
+def _users_code() -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (
+        jax.errors.ConcretizationTypeError,
+        jax.errors.TracerArrayConversionError,
+        jax.errors.TracerIntegerConversionError,
+    ) as error:
+        advice = (
+            "states, actions and contexts are JAX arrays without values while they are compiled; use "
+            "jnp.where in place of `if`, and jnp arrays in place of lists and NumPy"
+        )
+        raise InputError(describe_failure(error, advice)) from error
+    except Exception as error:
+        raise InputError(describe_failure(error)) from error

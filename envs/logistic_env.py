@@ -1,0 +1,87 @@
+"""A logistic DCMDP from three functions."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.flatten_util import ravel_pytree
+from jax.typing import ArrayLike
+
+from envs.dcmdp import Environment, Observation, Outcome, Reference, Spec
+from envs.temperature import default_temperature
+
+
+class LogisticEnv(Environment):
+    """Definition 3.1, written as JAX functions of one state: an array, or any tree of arrays.
+
+    Args:
+        start: the first state, or a function from a key to it.
+        reward: (state, action, context) -> a number within ± `reward_bound`.
+        transition: (key, state, action, context) -> the next state.
+        features: (state, action, context) -> f, one number within ± `feature_bound` for each context but
+            the last.
+        terminal: (next state) -> whether the episode ends there. Unset: only the horizon ends it.
+        observe: (state) -> a vector, or an `Observation`. Unset: the state's numbers.
+        temperature: η. Unset: the paper's H_α^(-1/2).
+        initial_sigma: the paper's f₀.
+        references: policies to compare agents with, by name; each is (key, state) -> action.
+    """
+
+    def __init__(
+        self,
+        *,
+        start: Any,
+        reward: Callable[[Any, Array, Array], ArrayLike],
+        transition: Callable[[Array, Any, Array, Array], Any],
+        features: Callable[[Any, Array, Array], Any],
+        horizon: int,
+        actions: int,
+        contexts: int,
+        alpha: float,
+        terminal: Callable[[Any], ArrayLike] | None = None,
+        observe: Callable[[Any], Any] | None = None,
+        temperature: float | None = None,
+        initial_sigma: Any = 0.0,
+        feature_bound: float = 1.0,
+        reward_bound: float = 1.0,
+        references: dict[str, Callable[[Array, Any], ArrayLike]] | None = None,
+    ) -> None:
+        self._start, self._reward, self._transition, self._features = start, reward, transition, features
+        self._terminal, self._observe = terminal, observe
+        self._initial_sigma, self._references = initial_sigma, references or {}
+        if temperature is None:
+            temperature = default_temperature(alpha, horizon)
+        bounds = feature_bound, reward_bound
+        self.spec = Spec(horizon, actions, contexts, alpha, temperature, *bounds, terminal is not None)
+
+    def start(self, key: Array) -> Any:
+        return _arrays(self._start(key) if callable(self._start) else self._start)
+
+    def view(self, world: Any) -> Observation:
+        seen = self._observe(world) if self._observe else world
+        return seen if isinstance(seen, Observation) else Observation(ravel_pytree(seen)[0].astype(float))
+
+    def transition(self, key: Array, world: Any, action: Array, context: Array, step: Array) -> Outcome:
+        following = _arrays(self._transition(key, world, action, context))
+        return Outcome(
+            world=following,
+            reward=jnp.asarray(self._reward(world, action, context), float),
+            features=jnp.atleast_1d(jnp.asarray(self._features(world, action, context), float)),
+            terminated=jnp.asarray(self._terminal(following) if self._terminal else False, bool),
+        )
+
+    def initial_sigma(self) -> Array:
+        sigma = jnp.asarray(self._initial_sigma, float)
+        return sigma if sigma.ndim else jnp.full(self.spec.num_features, sigma)
+
+    def references(self) -> dict[str, Reference]:
+        def as_reference(policy: Callable[[Array, Any], ArrayLike]) -> Reference:
+            return lambda first: lambda key, state: jnp.asarray(policy(key, state.world))
+
+        return super().references() | {name: as_reference(each) for name, each in self._references.items()}
+
+
+def _arrays(state: Any) -> Any:
+    return jax.tree.map(jnp.asarray, state)
