@@ -15,6 +15,8 @@ actor:
 learner:
   replay_episodes: 1024
   batch_size: 1024
+  td_lambda: 0.99
+  value_weight: 300
 optimizer:
   decay_steps: 3072000
 evaluation:

@@ -10,8 +10,6 @@ ensemble:
 learner:
   replay_episodes: 1024
   td_lambda: 0.8
-  # With random next states, no one latent state matches the next observation.
-  consistency_weight: 1
 optimizer:
   decay_steps: 102400
 evaluation:

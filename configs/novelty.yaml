@@ -1,12 +1,14 @@
-# DCZero on Novelty, where a taste that was just pleased grows less likely. Memory pays.
+# Novelty, where a taste that was just pleased grows less likely. Memory pays.
 steps: 96000
 env:
   dynamics: novelty
   horizon: 300
   alpha: 0.99
 agent:
-  discount: 0.97
-optimizer:
-  decay_steps: 96000
-evaluation:
-  every: 24000
+  discount: 0.9
+learner:
+  reward_weight: 100
+per_agent:
+  dczero:
+    agent: {discount: 0.97}
+    learner: {reward_weight: 10, consistency_weight: 100}

@@ -10,8 +10,6 @@ learner:
   replay_episodes: 4096
   replay_ratio: 4
   td_lambda: 0.7
-  # With random next states, no one latent state matches the next observation.
-  consistency_weight: 1
 optimizer:
   decay_steps: 49152
 evaluation:

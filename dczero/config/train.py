@@ -1,4 +1,4 @@
-"""The config of `dczero train`. The defaults are the settings tuned on MovieLens."""
+"""The config of `dczero train`."""
 
 from typing import TYPE_CHECKING, Literal, Self
 
@@ -118,8 +118,9 @@ class LearnerConfig(Section):
     """Weight of the value's squared error, which is measured in reward per step left."""
     policy_weight: float = Field(default=0.1, ge=0)
     """Weight of the policy's cross-entropy."""
-    consistency_weight: float = Field(default=100.0, ge=0)
-    """Weight of the distance from the predicted latent state to that of the next observation."""
+    consistency_weight: float = Field(default=1.0, ge=0)
+    """Weight of the distance from the predicted latent state to that of the next observation. From
+    about 30 up, it collapses the latent state of an agent that keeps its memory there."""
     context_weight: float = Field(default=1.0, ge=0)
     """Weight of the cross-entropy on the next context, for agents that have no ensemble to learn it."""
 
@@ -129,7 +130,7 @@ class OptimizerConfig(Section):
 
     learning_rate: float = Field(default=0.003, gt=0)
     """The first step size."""
-    decay_steps: Count = 192_000
+    decay_steps: Count = 96_000
     """Step sizes fall along a cosine over this many environment steps, then stay. `steps` has no say in
     it, so that an extended run equals one that was long from the start."""
     final_share: Share = 0.1
@@ -143,7 +144,7 @@ class OptimizerConfig(Section):
 class EvaluationConfig(Section):
     """Evaluations during training. They all use the same episodes."""
 
-    every: Count = 48_000
+    every: Count = 24_000
     """Environment steps between evaluations; there is also one at the start and one at the end."""
     episodes: int = Field(default=64, ge=1, le=1_000_000)
     """Episodes in an evaluation."""
@@ -163,7 +164,7 @@ class TrainConfig(Section):
 
     seeds: Seeds = (0,)
     """A count (3 means 0, 1 and 2) or a list."""
-    steps: int = Field(default=192_000, ge=1, le=10**12)
+    steps: int = Field(default=96_000, ge=1, le=10**12)
     """Environment steps for each seed, rounded up to whole iterations. An episode counts as H steps."""
     env: EnvConfig = EnvConfig()
     agent: AgentConfig = AgentConfig()

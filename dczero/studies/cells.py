@@ -27,7 +27,7 @@ _LONG = (
 ALPHAS = 0.1, 0.5, 0.9, 0.99
 SIZES = {
     "smoke": Size(2, 2, 16, (0.1, 0.99), tuple(_TINY.split())),
-    "laptop": Size(5, 3, 256, ALPHAS),
+    "laptop": Size(5, 3, 192, ALPHAS, ("evaluation.episodes=48",)),
     "full": Size(20, 20, 2048, ALPHAS, tuple(_LONG.split())),
 }
 # What the studies compare: the overrides of each, and its name in figures.
@@ -63,6 +63,12 @@ class Cell:
 
 def movielens_cell(dynamics: str, alpha: float, contender: str, size: Size, seeds: int) -> Cell:
     overrides, label = CONTENDERS[contender]
-    base = ("attraction", f"env.dynamics={dynamics}") if dynamics == "current_taste" else (dynamics,)
+    base: tuple[str, ...] = (dynamics,)
+    if dynamics == "current_taste":
+        base = "attraction", f"env.dynamics={dynamics}"
+    elif dynamics == "attraction" and alpha < 0.99:
+        # An agent looks three memory lengths ahead, and at least ten steps. MuZero does best with ten.
+        further = alpha == 0.9 and contender != "muzero"
+        base = "attraction_short", *["agent.discount=0.97"] * further
     arguments = *base, f"env.alpha={alpha}", *overrides, f"seeds={seeds}", *size.overrides
     return Cell(f"{dynamics}-{alpha}", contender, label, arguments, size.test_episodes)

@@ -187,7 +187,9 @@ def played_values(env, *overrides):
 
 def test_the_grus_memory_does_not_depend_on_how_far_its_gradients_go():
     env = MovieLensEnv("novelty", horizon=H)
-    (_, short), (_, whole) = (played_values(env, "agent.name=gru_muzero", f"agent.history={n}") for n in (1, H))
+    (_, short), (_, whole) = (
+        played_values(env, "agent.name=gru_muzero", f"agent.history={n}") for n in (1, H)
+    )
     np.testing.assert_allclose(short.value, whole.value, rtol=1e-4, atol=1e-5)
 
 

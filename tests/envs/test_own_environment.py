@@ -31,8 +31,12 @@ FAULTS = {
     r"features must have shape \(2,\).*got \(3,\)": {"features": lambda *_: jnp.zeros(3)},
     r"initial_sigma must have shape \(2,\)": {"initial_sigma": [1, 2, 3]},
     "reward must give one value": {"reward": lambda *_: jnp.zeros(3)},
-    r"start gives int32\[\], transition gives float32\[\]": {"transition": lambda key, state, *_: state + 0.5},
-    r"test_own_environment.py, line \d+.*jnp.where in place of `if`": {"reward": lambda s, a, x: 1 if a else 0},
+    r"start gives int32\[\], transition gives float32\[\]": {
+        "transition": lambda key, state, *_: state + 0.5
+    },
+    r"test_own_environment.py, line \d+.*jnp.where in place of `if`": {
+        "reward": lambda s, a, x: 1 if a else 0
+    },
     "jnp arrays in place of lists": {"reward": lambda s, a, x: [0, 1][a]},
     r"line \d+.*ZeroDivisionError": {"reward": lambda *_: 1 / 0},
     "draw random numbers from the key": {"reward": lambda *_: random.random()},
@@ -107,7 +111,9 @@ def test_a_bad_factory_gets_one_line(tmp_path, capsys, code, arguments, message)
 def test_a_run_keeps_the_code_that_it_began_with(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("beside_mine.py").write_text("HORIZON = 3")
-    code = "import beside_mine\r\nfrom envs import driver\r\nmake = lambda: driver.make(beside_mine.HORIZON)\r\n"
+    code = (
+        "import beside_mine\r\nfrom envs import driver\r\nmake = lambda: driver.make(beside_mine.HORIZON)\r\n"
+    )
     Path("mine.py").write_bytes(code.encode("utf-8-sig"))
     config, run = EnvConfig(factory="mine.py:make"), tmp_path / "run"
     run.mkdir()

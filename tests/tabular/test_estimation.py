@@ -8,7 +8,6 @@ import pytest
 import scipy.optimize
 import scipy.special
 
-import tabular
 import envs
 import tabular
 from envs import TabularModel

@@ -164,11 +164,16 @@ def test_help_and_config_errors_import_nothing_heavy(arguments, tmp_path):
 
 def test_an_agents_own_settings_lie_between_the_file_and_the_overrides(tmp_path):
     path = tmp_path / "mine.yaml"
-    path.write_text("agent: {discount: 0.5}\nPer_Agent:\n  MuZero: {agent.discount: 0.6}\n  dczero: {steps: 7}\n")
+    path.write_text(
+        "agent: {discount: 0.5}\nPer_Agent:\n  MuZero: {agent.discount: 0.6}\n  dczero: {steps: 7}\n"
+    )
     assert load_config(TrainConfig, path).agent.discount == 0.5 and load_config(TrainConfig, path).steps == 7
     assert load_config(TrainConfig, path, ["agent.name=MuZero"]).agent.discount == 0.6
     assert load_config(TrainConfig, path, ["agent.discount=0.7", "agent.name=muzero"]).agent.discount == 0.7
-    assert [cell.config.agent.discount for cell in load_grid(path, ["agent.name=dczero,muzero"])] == [0.5, 0.6]
+    assert [cell.config.agent.discount for cell in load_grid(path, ["agent.name=dczero,muzero"])] == [
+        0.5,
+        0.6,
+    ]
     assert [cell.config.steps for cell in load_grid(path, ["steps=9", "agent.name=dczero,muzero"])] == [9, 9]
     for section, message in ("{muzro: {}}", "did you mean 'muzero'"), ("[muzero]", "per_agent: should give"):
         path.write_text(f"per_agent: {section}")

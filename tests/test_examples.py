@@ -1,0 +1,95 @@
+"""Runs the manual's Python examples as they stand, and checks what they give."""
+
+import contextlib
+import re
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+import scipy.special
+
+from dczero.cli.main import main
+from dczero.training.inspection import coverage, inspect_episodes, probability_band
+from dczero.training.keys import Stream, stream_key
+from envs import InputError, check_contract
+from envs.dcmdp import episode_keys
+
+DOCS = Path(__file__).parents[1] / "docs"
+
+
+def run_page(name):
+    names = {}
+    for block in re.findall(r"```python\n(.*?)```", (DOCS / name).read_text(), re.DOTALL):
+        exec(compile(block, name, "exec"), names)
+    return names
+
+
+@pytest.fixture(scope="module")
+def notebook(tmp_path_factory):
+    with contextlib.chdir(tmp_path_factory.mktemp("notebook")):
+        yield run_page("python.md")
+
+
+def test_dczero_learns_to_drive(notebook):
+    result, metrics = notebook["result"], notebook["run"].metrics
+    assert all(result["lead_intervals"][name][0] > 0 for name in ("random", "slow", "fast"))
+    assert metrics.eval_return.iloc[-1] > 1.5 * metrics.eval_return.iloc[0]
+
+
+def test_planning_and_estimation(notebook):
+    assert notebook["optimal"] == pytest.approx(3.903, abs=1e-3)
+    assert abs(notebook["fit"].features - notebook["model"].features).max() < 0.3
+
+
+def test_a_player_and_inspect_replay_an_episode_of_the_evaluation(notebook):
+    run, env, player = (notebook[name] for name in ("run", "env", "player"))
+    seen = inspect_episodes(env, player, first=5, count=8)
+    np.testing.assert_allclose(seen.feedback.reward.sum(1), run.episode_returns(13)[0][0][5:], rtol=1e-5)
+
+    reset_key, step_keys, _ = episode_keys(stream_key(0, Stream.TESTING, 5), env.spec.horizon)
+    state, move = env.reset(reset_key), jax.jit(env.step)
+    for step in range(seen.feedback.valid[0].sum()):
+        plan = player.plan(env.observe(state))
+        assert plan.action == player.act(env.observe(state)) == seen.action[0, step]
+        assert plan.context_probs[0] == pytest.approx(
+            scipy.special.expit(seen.logits.mean[0, step, 0]), rel=1e-3
+        )
+        np.testing.assert_allclose(seen.true_logits[0, step], state.sigma, atol=1e-5)
+        if step + 1 < seen.feedback.valid[0].sum():
+            features = env.transition(reset_key, state.world, plan.action, 1, step).features
+            np.testing.assert_allclose(seen.true_features[0, step], features, atol=1e-5)
+        state, _ = move(step_keys[step], state, plan.action)
+    assert step > 3
+    assert coverage(seen, np.array([0, 1e6])).tolist() == [0, 1]
+    with pytest.raises(InputError, match="got that of step 2"):
+        player.act(env.observe(state)._replace(step=2))
+
+
+def test_inspect_draws(notebook, capsys):
+    assert main(["inspect", "runs/driver", "--seed", "7"]) == 2
+    assert "has no seed 7; it has 0" in capsys.readouterr().err
+    assert main(["inspect", "runs/driver"]) == 0
+    assert Path("runs/driver/inspect.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_band_is_the_range_over_the_boxs_corners():
+    lower = np.random.default_rng(0).normal(size=3)
+    upper = lower + np.array([0.5, 1, 2])
+    corners = [np.append(np.where(pick, upper, lower), 0) for pick in np.ndindex(2, 2, 2)]
+    probs = scipy.special.softmax(corners, axis=1)
+    np.testing.assert_allclose(probability_band(lower, upper), [probs.min(0), probs.max(0)], rtol=1e-5)
+
+
+def test_the_page_on_environments():
+    names = run_page("environments.md")
+    check_contract(names["make"]())
+    assert names["shop"].reset(seed=0)[0][0] == 3 and not names["terminated"]
+
+
+def test_the_page_on_tabular_models():
+    names = run_page("tabular.md")
+    assert names["lower"] <= names["optimal"] <= names["upper"] and names["regret"].cumulative.shape == (
+        4,
+        600,
+    )
