@@ -11,3 +11,5 @@ learner:
 per_agent:
   dczero:
     learner: {reward_weight: 10, consistency_weight: 100}
+  hybrid:
+    learner: {consistency_weight: 10}

@@ -9,7 +9,9 @@ ensemble:
   learning_rate: 0.03
 learner:
   replay_episodes: 1024
-  td_lambda: 0.8
+  replay_ratio: 4
+  td_lambda: 0.9
+  value_weight: 300
 optimizer:
   decay_steps: 102400
 evaluation:

@@ -12,3 +12,6 @@ per_agent:
   dczero:
     agent: {discount: 0.97}
     learner: {reward_weight: 10, consistency_weight: 100}
+  hybrid:
+    agent: {discount: 0.97}
+    learner: {consistency_weight: 10}

@@ -66,8 +66,8 @@ def _check_shapes(env: Environment) -> State:
             f"transition gives {_layout(outcome.world)}"
         )
     for name, part in ("reward", outcome.reward), ("terminal", outcome.terminated):
-        if part.shape:
-            raise InputError(f"{name} must give one value, not an array of shape {part.shape}")
+        if shape := np.shape(part):
+            raise InputError(f"{name} must give one value, not an array of shape {shape}")
     for name, part in ("features", outcome.features), ("initial_sigma", first.sigma):
         if part.shape != (spec.num_features,):
             raise InputError(

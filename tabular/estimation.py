@@ -15,7 +15,7 @@ from tabular.feature_vector import unpack
 from tabular.learner import Known
 from tabular.policy import Policy
 from tabular.tables import Tables
-from tabular.tractable_ldc_ucb import Estimate, TractableLdcUcb
+from tabular.tractable_ldc_ucb import Estimate, TractableLdcUcb, TractableState
 from tabular.widths import scaled_widths
 
 
@@ -38,12 +38,13 @@ def estimate_features(
     state, action, context = _checked(known, states=states, actions=actions, contexts=contexts)
     count, valid = len(state), context >= 0
     # The likelihood reads neither rewards nor next states.
-    episodes = Episode(state, action, context * valid, np.zeros(state.shape), state, valid & False, valid)
+    fields = state, action, context * valid, np.zeros(state.shape), state, valid & False, valid
+    episodes = Episode(*map(jnp.asarray, fields))
     learner = TractableLdcUcb(known, scaled_widths(known, episodes=count))
 
     @jax.jit
     def fit(episodes: Episode) -> Estimate:
-        def observe(index: Array, learnt: Array) -> Array:
+        def observe(index: Array, learnt: TractableState) -> TractableState:
             return learner.observe(learnt, jax.tree.map(lambda part: part[index], episodes), index)
 
         learnt = jax.lax.fori_loop(0, count, observe, learner.start(count))

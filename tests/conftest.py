@@ -13,6 +13,8 @@ def pytest_configure(config):
         folder = os.environ["DCZERO_CACHE"] = tempfile.mkdtemp(prefix="dczero-tests-")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
         os.environ["JAX_COMPILATION_CACHE_DIR"] = os.path.join(folder, "compiled")
+        # The tests' programs are small, so compiling them takes far longer than running them.
+        os.environ["XLA_FLAGS"] = f"--xla_backend_optimization_level=0 {os.environ.get('XLA_FLAGS', '')}"
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 

@@ -16,7 +16,7 @@ MOST_POINTS = 4000
 
 def draw_inspection(inspection: Inspection, optimism: float, title: str) -> Figure:
     """The first episode on the left; on the right, the ensemble over all of them."""
-    layout = [["probs", "features"], ["probs", "features"], ["actions", "band"], ["rewards", "band"]]
+    layout: list = [["probs", "features"], ["probs", "features"], ["actions", "band"], ["rewards", "band"]]
     if inspection.logits is None:
         layout = [row[:1] for row in layout]
     figure = Figure(figsize=(10 if inspection.logits else 6.5, 6.5), layout="constrained")

@@ -32,7 +32,8 @@ def draw_returns(panel: Axes, rows: Rows, agent: AgentConfig, **line: str) -> No
     steps = sorted({row["step"] for row in rows})
     by_step = sorted(rows, key=lambda row: row["step"])
     returns = np.reshape([row["eval_return"] for row in by_step], (len(steps), -1))
-    draw_band(panel, steps, *mean_interval(returns.T), **agent_look(agent), **line)
+    mean, half_width = mean_interval(returns.T)
+    draw_band(panel, steps, mean, half_width, **agent_look(agent), **line)
     panel.set(xlabel="environment steps", ylabel="return")
     panel.xaxis.set_major_formatter(EngFormatter(sep=""))
 

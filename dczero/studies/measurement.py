@@ -24,7 +24,7 @@ def measure(cell: Cell, folder: Path) -> Measured:
     run = Run(folder)
     with progress("testing", cell.test_episodes) as report:
         agent, references = run.episode_returns(cell.test_episodes, report=report)
-    rows = [("agent", seed, returns) for seed, returns in agent.items()]
+    rows: list[tuple] = [("agent", seed, returns) for seed, returns in agent.items()]
     rows += [(name, None, returns) for name, returns in references.items()]
     episodes = pd.DataFrame(
         origin | {"policy": name, "seed": seed} | dict(enumerate(returns.astype(float).round(2)))

@@ -112,8 +112,8 @@ def remember(agent: Agent, weights: Weights, memory: Memory, percept: Percept) -
     """Takes in the next observation, which names the action and the context that led to it."""
     box, digest = memory.box, memory.digest
     if digest is not None:
-        oldest = jax.tree.map(lambda part: part[:1], (memory.stack, _seen(memory.stack)))
-        digest = agent.bind(weights.model).digest(*oldest, digest)[0]
+        oldest, seen = jax.tree.map(lambda part: part[:1], (memory.stack, _seen(memory.stack)))
+        digest = agent.bind(weights.model).digest(oldest, seen, digest)[0]
     if agent.ensemble and weights.members and box:
         before = _newest(memory.stack)
         features = agent.ensemble.features(weights.members, before, percept.last_action, percept.last_context)

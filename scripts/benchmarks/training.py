@@ -26,16 +26,23 @@ from envs.model_file import SHIPPED
 
 from .rows import Row, row, run_command
 
+_OVER_MUJAX = "muzero's steps/s over mujax's"
+_MUJAX_WIDTH = 41  # gives its plain MLPs as many weights as our networks have at a width of 32
+
 
 def against_mujax() -> list[Row]:
-    """Both learn the chain with the same width, search, batch, unroll and replay ratio."""
-    name = "muzero's steps/s over mujax's"
+    """Both learn the chain: with `tabular`'s 128 episodes at a time, and with the MovieLens configs' 16."""
     if not (peer := os.environ.get("DCZERO_MUJAX_PYTHON")):
-        return [row(name, None, "times", 10, note="skipped: mujax is absent (set DCZERO_MUJAX_PYTHON)")]
-    trainer = _trainer("tabular", "env.model=chain", "agent.name=muzero")
+        return [row(_OVER_MUJAX, None, "times", 10, note="skipped: mujax is absent (set DCZERO_MUJAX_PYTHON)")]
+    return [_beside_mujax(peer), _beside_mujax(peer, "actor.episodes=16", "learner.replay_ratio=2")]
+
+
+def _beside_mujax(peer: str, *overrides: str) -> Row:
+    """The same search, batch, unroll and replay ratio, and about as many weights."""
+    trainer = _trainer("tabular", "env.model=chain", "agent.name=muzero", *overrides)
     ours, compile_s = _steps_per_second(trainer)
     config = trainer.config
-    settings = config.search.model_dump() | config.learner.model_dump() | config.network.model_dump()
+    settings = config.search.model_dump() | config.learner.model_dump() | {"width": _MUJAX_WIDTH}
     settings |= {"model": str(SHIPPED / "chain.json"), "episodes": config.actor.episodes, "steps": 40_000}
     settings["replay_steps"] = config.learner.replay_episodes * trainer.env.spec.horizon
     command = [peer, str(Path(__file__).with_name("mujax_peer.py")), json.dumps(settings)]
@@ -45,7 +52,8 @@ def against_mujax() -> list[Row]:
         f"{ours:,.0f} against {theirs['steps_per_second']:,.0f}; {weights:,} weights against "
         f"{theirs['weights']:,}; mujax compiles for {theirs['compile_s']:.0f} s"
     )
-    return [row(name, ours / theirs["steps_per_second"], "times", 10, compile_s, note)]
+    name = f"{_OVER_MUJAX}, {config.actor.episodes} episodes at a time"
+    return row(name, ours / theirs["steps_per_second"], "times", 10, compile_s, note)
 
 
 def search_against_networks() -> list[Row]:
@@ -66,14 +74,14 @@ def search_against_networks() -> list[Row]:
     def without_tree(weights: Any, key: jax.Array, memory: Any) -> Any:
         root = plant_root(agent, weights, memory, explore)
 
-        def expand(node: Any, key: jax.Array) -> tuple[Any, Any]:
-            edge = root.expand(key, node, jnp.argmax(node.latent[: env.spec.num_actions]))
+        def expand(node: Any, luck: jax.Array) -> tuple[Any, Any]:
+            edge = root.expand(luck, node, jnp.argmax(node.latent[: env.spec.num_actions]))
             return edge.child, (edge.q, edge.child_logits, edge.child_value)
 
         return (
             root.logits,
             root.value,
-            jax.lax.scan(expand, root.node, jax.random.split(key, search.simulations))[1],
+            jax.lax.scan(expand, root.node, jax.random.uniform(key, (search.simulations,)))[1],
         )
 
     def timed(move: Callable[..., Any]) -> tuple[float, float]:

@@ -12,6 +12,7 @@ from dczero.config.env import EnvConfig
 from dczero.config.grid import load_grid
 from dczero.config.loading import apply_overrides, dump_config, fields, flatten, load_config, validate
 from dczero.config.section import Count, Section, Seeds
+from dczero.config.train import TrainConfig
 from envs.errors import InputError
 
 seeded = settings(derandomize=True, deadline=None, database=None)

@@ -22,7 +22,7 @@ def test_with_no_noise_between_episodes_a_contrast_is_welchs_interval():
 @pytest.mark.parametrize(("by_seed", "by_episode"), [(1, 1), (0.1, 10), (1, 8)])
 def test_the_interval_covers_the_truth_whichever_noise_dominates(by_seed, by_episode):
     random, covered = np.random.default_rng(0), []
-    for _ in range(600):
+    for _ in range(3000):
         shared = 35 * random.normal(size=64)
         first, second = (
             shared + by_seed * random.normal(size=(5, 1)) + by_episode * random.normal(size=64)
