@@ -1,4 +1,5 @@
 # DCZero on Attraction, sized for one GPU or TPU: wider networks, and many episodes at a time.
+# For another agent, copy its settings from attraction.yaml.
 seeds: 8
 steps: 3072000
 env:
@@ -17,6 +18,7 @@ learner:
   batch_size: 1024
   td_lambda: 0.99
   value_weight: 300
+  consistency_weight: 100
 optimizer:
   decay_steps: 3072000
 evaluation:

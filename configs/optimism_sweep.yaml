@@ -6,6 +6,7 @@ env:
 learner:
   td_lambda: 0.99
   value_weight: 300
+  consistency_weight: 100
 sweep:
   env.alpha: [0.5, 0.99]
   agent.optimism: [0, 1, 3]

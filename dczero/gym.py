@@ -72,8 +72,8 @@ class GymEnv(gymnasium.Env):
         return ravel_pytree((seen[:3], shown, drawn, seen.step / spec.horizon))[0].astype(np.float32)
 
 
-def _make(**keys: Any) -> GymEnv:
-    """`keys` are those of a config's `env` section."""
+def _make(render_mode: str | None = None, **keys: Any) -> GymEnv:
+    """`keys` are those of a config's `env` section. Some libraries always ask to render; nothing is drawn."""
     config = validate(EnvConfig, keys)
     return GymEnv(build_env(config, load_source(config)))
 

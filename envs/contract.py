@@ -3,6 +3,7 @@
 import contextlib
 import math
 import numbers
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -21,17 +22,18 @@ MAX_STEPS = 1000
 _ROUNDING = 1 + 1e-5
 
 
-def check_contract(env: Environment) -> None:
+def check_contract(env: Environment, twin: Environment | None = None) -> None:
     """Raises InputError at the first fault in the sizes, the shapes, or the values of random episodes.
 
     It plays 64 episodes of at most 1,000 steps, so it misses faults that random play does not reach.
+    `twin` is a second environment made in the same way, which must then be the same.
     """
     if not isinstance(env, Environment):
         raise InputError(f"expected an envs.Environment, such as a LogisticEnv, got {type(env).__name__}")
     _check_spec(getattr(env, "spec", None))
     with _users_code():
         first = _check_shapes(env)
-        _check_repeatable(env)
+        _check_repeatable(env, twin)
         _check_values(env)
         _check_references(env, first)
 
@@ -50,7 +52,8 @@ def _check_spec(spec: Spec | None) -> None:
     if not (isinstance(spec.alpha, numbers.Real) and 0 <= spec.alpha <= 1):
         raise InputError(f"alpha must be a number from 0 to 1, got {spec.alpha!r}")
     for name in "temperature", "reward_bound", "feature_bound":
-        if not (isinstance(value := getattr(spec, name), numbers.Real) and 0 < float(value) < math.inf):
+        value, least = getattr(spec, name), 0 if name == "feature_bound" else math.ulp(0)
+        if not (isinstance(value, numbers.Real) and least <= float(value) < math.inf):
             raise InputError(f"{name} must be a number above 0, got {value!r}")
 
 
@@ -60,6 +63,8 @@ def _check_shapes(env: Environment) -> State:
     outcome = jax.eval_shape(env.transition, key, first.world, zero, zero, zero)
     if not isinstance(outcome, Outcome):
         raise InputError("transition must return an envs.Outcome")
+    if not hasattr(outcome.features, "shape"):
+        raise InputError("the outcome's features must be an array; use jnp.array")
     if _layout(outcome.world) != _layout(first.world):
         raise InputError(
             f"transition must keep the state's shapes and types: start gives {_layout(first.world)}, "
@@ -76,13 +81,13 @@ def _check_shapes(env: Environment) -> State:
             )
     if (shape := jax.eval_shape(env.context_logits, first).shape) != (spec.num_contexts,):
         raise InputError(f"context_logits must have shape ({spec.num_contexts},), got {shape}")
-    _check_observation(spec, jax.eval_shape(env.view, first.world))
+    if not isinstance(jax.eval_shape(env.view, first.world), Observation):
+        raise InputError("view must return an envs.Observation")
+    _check_observation(spec, jax.eval_shape(env.observe, first))
     return first
 
 
 def _check_observation(spec: Spec, seen: Observation) -> None:
-    if not isinstance(seen, Observation):
-        raise InputError("view must return an envs.Observation")
     if seen.shared.ndim != 1:
         raise InputError(f"the observation's `shared` must be a vector, got shape {seen.shared.shape}")
     for name, rows in ("per_action", spec.num_actions), ("per_context", spec.num_contexts):
@@ -96,25 +101,31 @@ def _check_observation(spec: Spec, seen: Observation) -> None:
         )
 
 
-def _check_repeatable(env: Environment) -> None:
+def _check_repeatable(env: Environment, twin: Environment | None) -> None:
     """Compiling would freeze a draw of NumPy's, and the run would see the same one in every step."""
+    # A draw from few values can repeat by chance, hence several tries.
+    if len(programs := {_first_step_program(env) for _ in range(12)}) > 1:
+        raise InputError(
+            "the same key gave different results; draw random numbers from the key with jax.random, not "
+            "from NumPy or Python, and keep everything that changes in the state"
+        )
+    if twin is not None and (twin.spec != env.spec or _first_step_program(twin) not in programs):
+        raise InputError("two calls made different environments, so a run could not resume; seed every draw")
 
+
+def _first_step_program(env: Environment) -> tuple[str | bytes, ...]:
     def first_step() -> list[Array]:
         state, zero = env.reset(jax.random.key(0)), jnp.int32(0)
         outcome = env.transition(jax.random.key(1), state.world, zero, zero, zero)
         return jax.tree.leaves((state, env.observe(state), outcome))
 
-    # A lambda each time, since JAX traces a function that it has seen only once. A draw from few values
-    # can repeat by chance, hence several tries.
-    programs = [jax.make_jaxpr(lambda: first_step())() for _ in range(12)]
-    if (
-        len({(str(each.jaxpr), *(np.asarray(part).tobytes() for part in each.consts)) for each in programs})
-        > 1
-    ):
-        raise InputError(
-            "the same key gave different results; draw random numbers from the key with jax.random, not "
-            "from NumPy or Python, and keep everything that changes in the state"
-        )
+    def content(part: Array) -> bytes:
+        is_key = jnp.issubdtype(part.dtype, jax.dtypes.prng_key)
+        return np.asarray(jax.random.key_data(part) if is_key else part).tobytes()
+
+    program = jax.make_jaxpr(first_step)()
+    # The text names some functions by their address.
+    return re.sub(r" at 0x\w+", "", str(program.jaxpr)), *map(content, program.consts)
 
 
 def _check_values(env: Environment) -> None:
@@ -130,7 +141,9 @@ def _check_values(env: Environment) -> None:
             state = jax.tree.map(lambda part: part[episode, step].tolist(), run["world"])
             raise InputError(f"{message} (first at step {step}: {where}, state {str(state)[:200]})")
 
-    refuse(run["bad_index"], "an array is indexed out of range, which JAX would silently clip")
+    refuse(
+        run["bad_index"], "an array is indexed out of range, which JAX would let pass; if meant, use jnp.clip"
+    )
     for name in "reward", "features", "observation":
         refuse(~np.isfinite(run[name]), f"{name} is not finite")
     for name, key in ("reward", "reward_bound"), ("features", "feature_bound"):

@@ -28,6 +28,12 @@ class Spec:
     reward_bound: float = 1.0
     terminates: bool = False  # whether an episode can end before the horizon
 
+    def __post_init__(self) -> None:
+        # Sizes and bounds are often worked out with NumPy, whose scalars cannot be hashed or stored as JSON.
+        for name, value in list(vars(self).items()):
+            if getattr(value, "shape", None) == () and not isinstance(value, jax.core.Tracer):
+                object.__setattr__(self, name, value.item())
+
     @property
     def num_features(self) -> int:
         return self.num_contexts - 1
@@ -114,9 +120,10 @@ class Environment(abc.ABC):
         return State(self.start(key), self.initial_sigma(), nothing, nothing, jnp.int32(0), jnp.bool_(False))
 
     def observe(self, state: State) -> Observation:
-        return self.view(state.world)._replace(
-            last_action=state.last_action, last_context=state.last_context, step=state.step
-        )
+        shared, *vectors = self.view(state.world)[:3]
+        per_action, per_context = (None if part is None else jnp.asarray(part, float) for part in vectors)
+        past = state.last_action, state.last_context, state.step
+        return Observation(jnp.asarray(shared, float), per_action, per_context, *past)
 
     def step(self, key: Array, state: State, action: Array) -> tuple[State, Feedback]:
         """Draws the context, which cannot depend on `action`, then moves on. A finished state stays put."""

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from envs.errors import InputError
+from envs.errors import InputError, newer_format
 
 FORMAT_VERSION = 1
 DEFAULT_RANK = 20
@@ -72,7 +72,7 @@ def load_embeddings(path: str | Path) -> Embeddings:
                 return _checked(Embeddings(**arrays))
     except (KeyError, ValueError, TypeError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error):
         raise InputError(f"{path}: damaged, or not a file from `dczero embed`") from None
-    raise InputError(f"{path} has format version {version}, which needs a newer dczero")
+    raise newer_format(path, version)
 
 
 def _checked(embeddings: Embeddings) -> Embeddings:

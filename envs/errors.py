@@ -12,3 +12,7 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     """The end of an error message that names the known word nearest to `word`."""
     nearest = difflib.get_close_matches(word.lower(), list(known), n=1, cutoff=0.0)
     return f"; did you mean '{nearest[0]}'?" if nearest else ""
+
+
+def newer_format(path: object, version: object) -> InputError:
+    return InputError(f"{path} has format version {version}, which needs a newer dczero")

@@ -14,7 +14,7 @@ from envs.temperature import default_temperature
 
 
 class LogisticEnv(Environment):
-    """Definition 3.1, written as JAX functions of one state: an array, or any tree of arrays.
+    """Definition 3.1, written as JAX functions of one state: an array, or a dict or tuple of arrays.
 
     Args:
         start: the first state, or a function from a key to it.
@@ -84,4 +84,5 @@ class LogisticEnv(Environment):
 
 
 def _arrays(state: Any) -> Any:
-    return jax.tree.map(jnp.asarray, state)
+    """A list of numbers is one array."""
+    return jax.tree.map(jnp.asarray, state, is_leaf=lambda part: isinstance(part, list))

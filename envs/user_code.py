@@ -1,12 +1,14 @@
 """A user's Python file that makes an environment: `path.py:function`."""
 
 import dataclasses
+import functools
 import inspect
 import itertools
 import sys
 import sysconfig
 import traceback
 import types
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -34,8 +36,8 @@ class Factory:
             raise InputError(f"env.factory: {path} is larger than the limit of {MAX_BYTES:,} bytes")
         return cls(path.resolve(), function, path.read_bytes())
 
-    def call(self, **settings: Any) -> Any:
-        """Runs the file, and then its function with `settings` as keywords."""
+    def call(self, seed: int = 0, **settings: Any) -> Any:
+        """Runs the file, then its function with `settings` as keywords, and `seed` if it takes one."""
         module = types.ModuleType(f"dczero_factory_{next(_module_numbers)}")
         module.__file__ = str(self.path)
         # Dataclasses look their module up by name.
@@ -44,24 +46,27 @@ class Factory:
             sys.path.append(str(self.path.parent))
         try:
             exec(compile(self.code, self.path, "exec"), vars(module))
-            return self._find(module, settings)(**settings)
+            return self._bind(module, seed, settings)()
         except InputError:
             raise
         except Exception as error:
             raise InputError(f"env.factory: {describe_failure(error)}") from error
 
-    def _find(self, module: types.ModuleType, settings: dict[str, Any]) -> Any:
+    def _bind(self, module: types.ModuleType, seed: int, settings: dict[str, Any]) -> Callable[[], Any]:
         function = getattr(module, self.function, None)
         if not callable(function):
             known = [name for name, value in vars(module).items() if callable(value)]
             hint = suggestion(self.function, known)
             raise InputError(f"env.factory: {self.path} has no function '{self.function}'{hint}")
+        signature = inspect.signature(function)
+        if seed or "seed" in signature.parameters:
+            settings = settings | {"seed": seed}
         try:
-            inspect.signature(function).bind(**settings)
+            signature.bind(**settings)
         except TypeError as error:
             keys = ", ".join(f"env.{key}" for key in settings) or "no arguments"
             raise InputError(f"env.factory: {self.function} is called with {keys}, but {error}") from None
-        return function
+        return functools.partial(function, **settings)
 
 
 def split_name(name: str) -> tuple[Path, str]:

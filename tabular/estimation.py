@@ -26,9 +26,10 @@ class FeatureEstimate(NamedTuple):
 
 
 def sample_episodes(model: TabularModel, policy: Policy, episodes: int, seed: int = 0) -> Episode:
-    """Every field is [episodes, H]."""
+    """Every field is [episodes, H]. After an episode's end, the context is -1."""
     sample = jax.jit(jax.vmap(lambda key: play(Tables.of(model), policy, key)))
-    return jax.device_get(sample(jax.random.split(jax.random.key(seed), episodes)))
+    logs = sample(jax.random.split(jax.random.key(seed), episodes))
+    return jax.device_get(logs._replace(context=jnp.where(logs.valid, logs.context, -1)))
 
 
 def estimate_features(

@@ -9,11 +9,12 @@ import numpy as np
 import pytest
 import scipy.special
 
+from dczero.agents.ensemble import Box
 from dczero.cli.main import main
-from dczero.training.inspection import coverage, inspect_episodes, probability_band
+from dczero.training.inspection import Inspection, coverage, inspect_episodes, probability_band
 from dczero.training.keys import Stream, stream_key
 from envs import InputError, check_contract
-from envs.dcmdp import episode_keys
+from envs.dcmdp import Feedback, episode_keys
 
 DOCS = Path(__file__).parents[1] / "docs"
 
@@ -61,7 +62,6 @@ def test_a_player_and_inspect_replay_an_episode_of_the_evaluation(notebook):
             np.testing.assert_allclose(seen.true_features[0, step], features, atol=1e-5)
         state, _ = move(step_keys[step], state, plan.action)
     assert step > 3
-    assert coverage(seen, np.array([0, 1e6])).tolist() == [0, 1]
     with pytest.raises(InputError, match="got that of step 2"):
         player.act(env.observe(state)._replace(step=2))
 
@@ -71,6 +71,13 @@ def test_inspect_draws(notebook, capsys):
     assert "has no seed 7; it has 0" in capsys.readouterr().err
     assert main(["inspect", "runs/driver"]) == 0
     assert Path("runs/driver/inspect.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_coverage_counts_the_steps_before_the_end():
+    box = Box(mean=np.ones((1, 3, 2)), spread=np.full((1, 3, 2), 2.0))
+    true, valid = np.array([[[2, -2], [6, 1], [1, 1]]]), np.array([[True, True, False]])
+    seen = Inspection(None, Feedback(None, None, None, valid), true, None, box, None)
+    assert coverage(seen, np.array([0, 1, 2, 3])).tolist() == [0.25, 0.5, 0.75, 1]
 
 
 def test_the_band_is_the_range_over_the_boxs_corners():

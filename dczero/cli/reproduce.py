@@ -6,7 +6,6 @@ from pathlib import Path
 
 from dczero.cli.arguments import add_out, out_folder
 from dczero.runs.request import Request
-from dczero.runs.terminal import say
 
 # Each module has `reproduce(request)`, which runs what the folder lacks and then draws.
 EXPERIMENTS = {
@@ -35,4 +34,3 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     request = Request(args.name, args.size, out_folder(args.out, f"{args.name}-{args.size}"), args.reuse)
     importlib.import_module(EXPERIMENTS[args.name]).reproduce(request)
-    say(f"wrote {request.folder}")

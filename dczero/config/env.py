@@ -18,7 +18,7 @@ class EnvConfig(Section):
     """A tabular model: a file, a shipped model or a generator."""
     factory: str | None = None
     """Your own environment, as `path.py:function`, or the shipped `driver`. The function gets those of
-    `horizon`, `alpha`, `temperature`, `actions`, `contexts` and `seed` that are set, as keywords."""
+    `horizon`, `alpha`, `temperature`, `actions` and `contexts` that are set, and `seed` if it takes one."""
     horizon: int | None = Field(default=None, ge=1, le=100_000)
     """H. Unset: 300 on MovieLens, or the model's own."""
     alpha: Share | None = None

@@ -11,6 +11,7 @@ import yaml
 
 from dczero.agents import AGENTS
 from dczero.config.section import Section, is_section
+from dczero.config.train import TrainConfig
 from envs.documents import MAX_DEPTH, key_name, parse_document, path_name, plain_value, read_document
 from envs.errors import InputError, suggestion
 
@@ -59,6 +60,14 @@ def with_overrides(document: dict[str, Any], *overrides: dict[str, Any]) -> dict
         )
     for name in sorted(sections.keys() - AGENTS.keys()):
         raise InputError(f"per_agent: unknown agent {name[:80]!r}{suggestion(name[:80], AGENTS)}")
+    known = dict(fields(TrainConfig))
+    for name, section in sections.items():
+        for key in sorted(flatten(section or {}).keys() - known.keys()):
+            raise InputError(f"per_agent.{name}: {unknown_key(TrainConfig, key)}")
+    if any("per_agent" in with_values(override) for override in overrides):
+        raise InputError(
+            "per_agent belongs in a file; an override sets the key itself, as in agent.discount=0.9"
+        )
     chosen = flatten(with_values(document, *overrides)).get("agent.name", next(iter(AGENTS)))
     return with_values(document, sections.get(key_name(str(chosen))) or {}, *overrides)
 

@@ -32,7 +32,11 @@ def _draw_curves(panel: Axes, scores: Scores, setting: str) -> None:
     for name, cell in scores.cells.items():
         if cell.setting == setting:
             draw_returns(panel, scores.curve(name).to_dict("records"), cell.config.agent, label=cell.label)
-    draw_references(panel, scores.records[f"{setting}-dczero"]["monitored_references"])
+    references = scores.records[f"{setting}-dczero"]["monitored_references"]
+    draw_references(panel, references)
+    # An untrained agent can be far worse than `random`, and would squeeze the rest together.
+    margin = 0.08 * np.ptp(list(references.values()))
+    panel.set_ylim(min(references.values()) - margin, max(references.values()) + margin)
     panel.set_title(setting_title(setting), fontsize="medium")
 
 

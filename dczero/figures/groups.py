@@ -27,7 +27,7 @@ def draw_groups(groups: Sequence[Group], metric: str) -> Figure:
     panel_keys = [key for key in keys if key.startswith("env.")]
     if panel_keys == keys or len({_label(group, panel_keys) for group in groups}) > _MAX_PANELS:
         panel_keys = []
-    curve_keys = [key for key in keys if key not in panel_keys]
+    curve_keys = [key for key in keys if key not in panel_keys and not _tuned_per_agent(key, groups)]
     titles = list(dict.fromkeys(_label(group, panel_keys) for group in groups))
     labels = list(dict.fromkeys(_label(group, curve_keys) for group in groups))
     looks = dict(zip(labels, itertools.cycle(itertools.product(_LINE_STYLES, PALETTE))))
@@ -69,6 +69,14 @@ def draw_groups(groups: Sequence[Group], metric: str) -> Figure:
         title_fontsize="small",
     )
     return figure
+
+
+def _tuned_per_agent(key: str, groups: Sequence[Group]) -> bool:
+    """Whether `key` is a setting of learning that varies only with the agent, whose name stands for it."""
+    if "agent.name" not in groups[0].settings or not key.startswith(("learner.", "agent.discount")):
+        return False
+    pairs = {(group.settings["agent.name"], group.settings[key]) for group in groups}
+    return len(pairs) == len(dict(pairs))
 
 
 def groups_csv(groups: Sequence[Group]) -> str:

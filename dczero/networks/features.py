@@ -23,6 +23,7 @@ class FeatureNetworks(nn.Module):
         """[B, M], from `situation`, [D], and one action's `pairs`, [X, P]."""
         drawn = jax.nn.one_hot(context, len(pairs) - 1)[:, None]
         inputs = pairs[:-1], drawn, situation, pairs[context]
+        # The name is the one in stored weights.
         hidden = nn.relu(PiecewiseInputLayer(self.members * self.width, name="Dense_0")(*inputs))
         for layer in range(self.layers - 1):
             hidden = nn.relu(self._separate_layer(f"hidden_{layer}", hidden, self.width, gain=1.0))

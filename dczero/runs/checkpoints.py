@@ -14,7 +14,7 @@ import orbax.checkpoint as ocp
 from dczero.runs.named_arrays import fill_tree, name_arrays
 from dczero.runs.terminal import say
 from dczero.training.learning import LearnerState
-from envs.errors import InputError
+from envs.errors import InputError, newer_format
 
 FORMAT_VERSION = 1
 Row = dict[str, float]
@@ -80,7 +80,7 @@ def _read(path: Path, template: LearnerState) -> Checkpoint:
     if not np.array_equal(arrays.pop("checksum"), _checksum(arrays)):
         raise ValueError("its checksum is wrong")
     if (version := arrays["format_version"][0]) > FORMAT_VERSION:
-        raise InputError(f"{path} has format version {version}, which needs a newer dczero")
+        raise newer_format(path, version)
     progress = json.loads(arrays["progress"].tobytes())
     return Checkpoint(progress["iteration"], fill_tree(template, arrays), progress["rows"])
 

@@ -1,7 +1,9 @@
 """The data behind an environment, and the copy of it that a run keeps."""
 
+import contextlib
 import json
 import os
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -77,11 +79,13 @@ def build_env(config: EnvConfig, source: Source) -> "Environment":
     settings = config.model_dump(include=keys, exclude_defaults=True)
     if isinstance(source, Embeddings):
         return MovieLensEnv(embeddings=source, **settings)
-    env = source.call(**settings)
-    try:
-        check_contract(env)
-    except InputError as error:
-        raise InputError(f"env.factory: {error}") from error
+    # The user's own prints must not spoil `--json`.
+    with contextlib.redirect_stdout(sys.stderr):
+        env, again = source.call(**settings), source.call(**settings)
+        try:
+            check_contract(env, again)
+        except InputError as error:
+            raise InputError(f"env.factory: {error}") from error
     return env
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import filelock
 
-from envs.errors import InputError
+from envs.errors import InputError, newer_format
 
 MARKER = "dczero.json"
 FORMAT_VERSION = 1
@@ -27,7 +27,7 @@ def folder_kind(folder: Path) -> str | None:
     except (ValueError, KeyError, TypeError):
         raise InputError(f"{path} is damaged") from None
     if version > FORMAT_VERSION:
-        raise InputError(f"{folder} has format version {version}, which needs a newer dczero")
+        raise newer_format(folder, version)
     return kind
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from dczero.runs.folder import write_whole
 from dczero.runs.named_arrays import fill_tree, name_arrays
 from dczero.training.acting import Weights
-from envs.errors import InputError
+from envs.errors import InputError, newer_format
 
 FORMAT_VERSION = 1
 
@@ -33,4 +33,4 @@ def load_weights(path: Path, template: Weights) -> tuple[Weights, int]:
                 return fill_tree(template, stored), int(stored["steps"])
     except (KeyError, ValueError, EOFError, zipfile.BadZipFile):
         raise InputError(f"{path} is damaged, or does not belong to the config beside it") from None
-    raise InputError(f"{path} has format version {version}, which needs a newer dczero")
+    raise newer_format(path, version)

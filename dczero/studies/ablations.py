@@ -11,6 +11,7 @@ NO_OPTIMISM = "no_optimism", "no optimism", "agent.optimism=0"
 ON_NOVELTY = (
     NO_OPTIMISM,
     ("one_member", "an ensemble of one", "ensemble.size=1"),
+    ("sigma_in_backup_only", "σ̂ in the backup only", "agent.sigma=backup_only"),
     ("no_sigma", "no σ̂ in the state", "agent.sigma=zero"),
     ("wrong_alpha", "told α = 0.9", "agent.alpha=0.9"),
     ("oracle", "true σ (oracle)", "agent.sigma=oracle"),

@@ -69,6 +69,6 @@ def movielens_cell(dynamics: str, alpha: float, contender: str, size: Size, seed
     elif dynamics == "attraction" and alpha < 0.99:
         # An agent looks three memory lengths ahead, and at least ten steps. MuZero does best with ten.
         further = alpha == 0.9 and contender != "muzero"
-        base = "attraction_short", *["agent.discount=0.97"] * further
+        base = ("attraction_short", "agent.discount=0.97") if further else ("attraction_short",)
     arguments = *base, f"env.alpha={alpha}", *overrides, f"seeds={seeds}", *size.overrides
     return Cell(f"{dynamics}-{alpha}", contender, label, arguments, size.test_episodes)

@@ -1,6 +1,8 @@
 """Trains and tests one cell."""
 
+import functools
 import json
+import shutil
 import subprocess
 from importlib import metadata
 from pathlib import Path
@@ -42,9 +44,10 @@ def measure(cell: Cell, folder: Path) -> Measured:
     return record, {"curves": curves.assign(**origin), "episodes": episodes}
 
 
+@functools.cache
 def _commit() -> str:
     """Of a checkout, or of an install from a git URL; otherwise the version."""
-    if (_CHECKOUT / ".git").exists():
+    if (_CHECKOUT / ".git").exists() and shutil.which("git"):
         command = ["git", "-C", str(_CHECKOUT), "describe", "--always", "--dirty", "--abbrev=10"]
         if described := subprocess.run(command, capture_output=True, text=True, check=False).stdout.strip():
             return described

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from dczero.figures.style import save_figure
 from dczero.runs.folder import write_whole
 from dczero.runs.request import Request
+from dczero.runs.terminal import say
 
 
 def write_report(request: Request, tables: Mapping[str, pd.DataFrame], figures: Mapping[str, Figure]) -> None:
@@ -20,3 +21,4 @@ def write_report(request: Request, tables: Mapping[str, pd.DataFrame], figures: 
             if smoke:
                 figure.suptitle("Smoke test: not a result")
             save_figure(figure, request.folder / name)
+    say(f"wrote {request.folder}")

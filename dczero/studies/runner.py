@@ -1,5 +1,6 @@
 """Runs the cells that a study's folder lacks. Several processes can share one folder."""
 
+import contextlib
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,6 +12,7 @@ from dczero.config.loading import changed_keys, validate
 from dczero.config.train import TrainConfig
 from dczero.runs.request import Request
 from dczero.runs.results import Measured, Results
+from dczero.runs.stopping import Diverged
 from dczero.runs.terminal import say
 from dczero.studies.cells import Cell
 from dczero.studies.duration import expected_seconds, in_words
@@ -26,30 +28,45 @@ def complete(request: Request, cells: Sequence[Cell]) -> Results | None:
         if request.reuse:
             _copy_cells(request.reuse, Results(request.folder), cells)
     expected = spent = 0.0
-    for cell in _missing(request.folder, cells):
-        run = request.folder / RUNS / cell.name
-        run.parent.mkdir(exist_ok=True)
-        try:
-            lock = filelock.FileLock(f"{run}.lock").acquire(blocking=False)
-        except filelock.Timeout:
-            continue
+    diverged: list[str] = []
+    while claimed := _claim(request.folder, [cell for cell in cells if cell.name not in diverged]):
+        cell, lock = claimed
         with lock:
-            if cell not in (missing := _missing(request.folder, cells)):
-                continue
+            missing, run = _missing(request.folder, cells), request.folder / RUNS / cell.name
             left = sum(map(expected_seconds, missing)) * (spent / expected if expected else 1)
             basis = "at this machine's pace" if expected else "on one 2 GHz core"
             say(f"\n{len(missing)} of {len(cells)} cells to go: {in_words(left)} {basis}. Next: {cell.name}")
             fresh, started = not run.exists(), time.monotonic()
-            record, tables = _run(cell, run)
+            try:
+                record, tables = _run(cell, run)
+            except Diverged as error:
+                say(f"warning: {cell.name}: {str(error).partition(';')[0]}")
+                diverged.append(cell.name)
+                continue
             seconds = time.monotonic() - started
             if fresh:
                 expected, spent = expected + expected_seconds(cell), spent + seconds
             with request.claim(wait=True):
                 Results(request.folder).add(cell.name, record | {"seconds": round(seconds)}, tables)
+    if diverged:
+        raise Diverged(f"training was not finite in {', '.join(diverged)}; the other cells are saved")
     if missing := _missing(request.folder, cells):
         say(f"Other processes have the last {len(missing)} cells. The last to finish draws the figures.")
         return None
     return Results(request.folder)
+
+
+def _claim(folder: Path, cells: Sequence[Cell]) -> tuple[Cell, filelock.AcquireReturnProxy] | None:
+    """The first missing cell that no other process holds, and its lock."""
+    for cell in _missing(folder, cells):
+        (folder / RUNS).mkdir(exist_ok=True)
+        with contextlib.suppress(filelock.Timeout):
+            lock = filelock.FileLock(folder / RUNS / f"{cell.name}.lock").acquire(blocking=False)
+            # Its last holder may have finished it just now.
+            if _missing(folder, [cell]):
+                return cell, lock
+            lock.lock.release()
+    return None
 
 
 def _missing(folder: Path, cells: Sequence[Cell]) -> list[Cell]:

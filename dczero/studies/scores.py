@@ -11,7 +11,7 @@ from dczero.intervals import mean_interval
 from dczero.runs.results import Results
 from dczero.studies.cells import Cell
 
-FLAT_SHARE = 0.02
+FLAT_SHARE = 0.03  # of the gap from `random` to `myopic`
 
 
 class Estimate(NamedTuple):
@@ -25,6 +25,12 @@ class Estimate(NamedTuple):
     @property
     def upper(self) -> float:
         return self.mean + self.half_width
+
+    def within(self, margin: float) -> bool | None:
+        """Whether the interval lies inside ± `margin` or outside; None if it does both."""
+        if abs(self.mean) + self.half_width <= margin:
+            return True
+        return False if abs(self.mean) - self.half_width > margin else None
 
 
 class Scores:
@@ -71,7 +77,8 @@ class Scores:
             if name != dczero and dczero in self.cells:
                 row["lead"], row["lead_half_width"] = self.contrast({name: 1, dczero: -1})
             row |= {"last_quarter": rise.mean, "last_quarter_half_width": rise.half_width}
-            row |= {"flat": abs(rise.mean) < FLAT_SHARE * self.gap(name)} | self.references(name)
+            flat = {True: "yes", False: "no", None: "unclear"}[rise.within(FLAT_SHARE * self.gap(name))]
+            row |= {"flat": flat} | self.references(name)
             rows.append(row | {key: self.records[name][key] for key in ("config", "commit")})
         return pd.DataFrame(rows)
 

@@ -45,13 +45,11 @@ def judge_claims(scores: Scores, alphas: Sequence[float]) -> pd.DataFrame:
 
 
 def is_above_zero(difference: Estimate, negligible: float) -> str:
-    return HOLDS if difference.lower > 0 else FAILS if difference.upper < negligible else UNDECIDED
+    return FAILS if difference.upper < negligible else HOLDS if difference.lower > 0 else UNDECIDED
 
 
 def is_within(difference: Estimate, margin: float) -> str:
-    if abs(difference.mean) + difference.half_width <= margin:
-        return HOLDS
-    return FAILS if abs(difference.mean) - difference.half_width > margin else UNDECIDED
+    return {True: HOLDS, False: FAILS, None: UNDECIDED}[difference.within(margin)]
 
 
 def all_of(verdicts: Sequence[str]) -> str:

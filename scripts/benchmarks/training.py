@@ -33,7 +33,9 @@ _MUJAX_WIDTH = 41  # gives its plain MLPs as many weights as our networks have a
 def against_mujax() -> list[Row]:
     """Both learn the chain: with `tabular`'s 128 episodes at a time, and with the MovieLens configs' 16."""
     if not (peer := os.environ.get("DCZERO_MUJAX_PYTHON")):
-        return [row(_OVER_MUJAX, None, "times", 10, note="skipped: mujax is absent (set DCZERO_MUJAX_PYTHON)")]
+        return [
+            row(_OVER_MUJAX, None, "times", 10, note="skipped: mujax is absent (set DCZERO_MUJAX_PYTHON)")
+        ]
     return [_beside_mujax(peer), _beside_mujax(peer, "actor.episodes=16", "learner.replay_ratio=2")]
 
 

@@ -11,14 +11,18 @@ import scipy.special
 from dczero.agents import build_agent
 from dczero.config.loading import load_config
 from dczero.config.train import TrainConfig
+from dczero.figures.inspection import draw_inspection
 from dczero.networks.encoder import PairEncoder, attend
 from dczero.networks.percept import perceive
 from dczero.training.acting import Episode, first_memory, plant_root, play_episode, remember, value_targets
+from dczero.training.inspection import inspect_episodes
+from dczero.training.keys import Stream, stream_key
 from dczero.training.learning import Learner
 from dczero.training.losses import annotate, cut_window, unroll_losses
+from dczero.training.player import Player
 from dczero.training.replay import add_episodes, empty_replay, sample_positions
 from envs import InputError, TabularEnv
-from envs.dcmdp import Feedback
+from envs.dcmdp import Feedback, episode_keys
 from envs.movielens import MovieLensEnv
 from envs.tabular_model import TabularModel
 
@@ -191,6 +195,21 @@ def test_the_grus_memory_does_not_depend_on_how_far_its_gradients_go():
         played_values(env, "agent.name=gru_muzero", f"agent.history={n}") for n in (1, H)
     )
     np.testing.assert_allclose(short.value, whole.value, rtol=1e-4, atol=1e-5)
+
+
+def test_a_recurrent_player_repeats_its_evaluation_and_inspect_needs_no_ensemble():
+    env = MovieLensEnv("novelty", horizon=H)
+    agent, weights = build(env, "agent.name=gru_muzero", "agent.history=2", "search.value_scale=1000")
+    player = Player(agent, weights)
+    seen = inspect_episodes(env, player, first=0, count=1)
+    assert len(draw_inspection(seen, 1.0, "title").axes) == 3
+    key = stream_key(0, Stream.TESTING, 0)
+    _, trace = jax.jit(lambda: play_episode(env, agent, weights, key, jnp.bool_(False)))()
+    reset_key, step_keys, _ = episode_keys(key, H)
+    state, move = jax.jit(env.reset)(reset_key), jax.jit(env.step)
+    for step in range(H):
+        assert player.plan(env.observe(state)).value == pytest.approx(float(trace.value[step]), rel=1e-4)
+        state, _ = move(step_keys[step], state, seen.action[0, step])
 
 
 def test_each_ablation_changes_what_it_names():

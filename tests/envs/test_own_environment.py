@@ -124,3 +124,25 @@ def test_a_run_keeps_the_code_that_it_began_with(tmp_path, monkeypatch):
         source_for_run(run, config)
     monkeypatch.chdir(run)
     assert build_env(config, source_for_run(run, config)).spec.horizon == 3
+
+
+def test_a_factory_may_use_lists_numpy_and_print_but_must_seed_its_draws(tmp_path, capsys):
+    code = """
+import numpy as np, jax
+from envs import LogisticEnv, Observation
+def make(seed=5):
+    print("making")
+    table, key = np.random.default_rng(SEED).normal(size=(2, 3)), jax.random.key(0)
+    return LogisticEnv(
+        start=[0.0, 1.0], reward=lambda s, a, x: s[a] * jax.random.uniform(key), features=lambda *_: 0,
+        transition=lambda key, s, a, x: 1 - s, observe=lambda s: Observation([s[0]], table),
+        horizon=np.int64(3 + seed), actions=2, contexts=2, alpha=0.5, reward_bound=jax.numpy.ones(()),
+    )
+"""
+    (path := tmp_path / "mine.py").write_text(code.replace("SEED", "seed"))
+    config = EnvConfig(factory=f"{path}:make")
+    assert json.dumps(build_env(config, load_source(config)).spec.horizon) == "3"
+    assert not capsys.readouterr().out
+    path.write_text(code.replace("SEED", ""))
+    with pytest.raises(InputError, match="two calls made different environments"):
+        build_env(config, load_source(config))

@@ -67,7 +67,13 @@ def test_a_curve_ends_with_its_shortest_seed_and_counts_each_seed_once(tmp_path,
 
 def test_each_environment_gets_a_panel_and_each_agent_one_colour(tmp_path):
     for level, (alpha, agent) in enumerate([(0, "dczero"), (0, "muzero"), (1, "muzero")]):
-        make_run(tmp_path / str(level), {0: [0, level]}, f"env.alpha={alpha}", f"agent.name={agent}")
+        make_run(
+            tmp_path / str(level),
+            {0: [0, level]},
+            f"env.alpha={alpha}",
+            f"agent.name={agent}",
+            f"learner.value_weight={len(agent)}",
+        )
     first, second = draw_groups(load_groups([tmp_path], "eval_return"), "eval_return").axes
     assert (first.get_title(), second.get_title()) == ("env.alpha=0.0", "env.alpha=1.0")
     assert [[line.get_ydata()[-1] for line in panel.lines] for panel in (first, second)] == [[0, 1], [2]]

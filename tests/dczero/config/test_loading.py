@@ -176,7 +176,11 @@ def test_an_agents_own_settings_lie_between_the_file_and_the_overrides(tmp_path)
         0.6,
     ]
     assert [cell.config.steps for cell in load_grid(path, ["steps=9", "agent.name=dczero,muzero"])] == [9, 9]
-    for section, message in ("{muzro: {}}", "did you mean 'muzero'"), ("[muzero]", "per_agent: should give"):
+    for section, message in (
+        ("{muzro: {}}", "did you mean 'muzero'"),
+        ("[muzero]", "per_agent: should give"),
+        ("{hybrid: {step: 1}}", "per_agent.hybrid: unknown key 'step'"),
+    ):
         path.write_text(f"per_agent: {section}")
         with pytest.raises(InputError, match=message):
             load_config(TrainConfig, path)

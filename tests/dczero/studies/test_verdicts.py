@@ -34,8 +34,8 @@ def test_the_interval_covers_the_truth_whichever_noise_dominates(by_seed, by_epi
 
 
 def test_the_rules():
-    leads = Estimate(2, 1), Estimate(-2, 1), Estimate(0, 0.5), Estimate(0.5, 1)
-    assert [is_above_zero(lead, 1) for lead in leads] == [HOLDS, FAILS, FAILS, UNDECIDED]
+    leads = Estimate(2, 1), Estimate(-2, 1), Estimate(0, 0.5), Estimate(0.3, 0.1), Estimate(0.5, 1)
+    assert [is_above_zero(lead, 1) for lead in leads] == [HOLDS, FAILS, FAILS, FAILS, UNDECIDED]
     differences = Estimate(-1, 1), Estimate(-5, 1), Estimate(3, 1)
     assert [is_within(difference, 3) for difference in differences] == [HOLDS, FAILS, UNDECIDED]
 
