@@ -5,7 +5,7 @@ Rewards and values are in units of the environment's reward bound.
 
 import dataclasses
 import math
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import flax.linen as nn
 import jax
@@ -15,8 +15,9 @@ from jax import Array
 from dczero.agents.ensemble import Box, Ensemble, Members
 from dczero.config.train import AgentConfig, TrainConfig
 from dczero.networks.encoder import PairEncoder, Tokens, attend
+from dczero.networks.history import StackMLP, StackTransformer
 from dczero.networks.layers import output_layer
-from dczero.networks.percept import Percept, describe_pairs
+from dczero.networks.percept import Percept, describe_pairs, describe_steps
 from dczero.networks.prediction import Prediction
 from envs.dcmdp import Spec
 from envs.errors import InputError
@@ -60,10 +61,11 @@ class Edge(NamedTuple):
 
 
 class Agent(nn.Module):
-    """A subclass writes `reader`, `represent`, `follow` and `expand`. Call them on `agent.bind(weights)`."""
+    """A subclass writes `follow` and `expand`. Call methods on `agent.bind(weights)`."""
 
     config: TrainConfig
     spec: Spec  # as the agent is told it
+    keeps_stack: ClassVar[bool] = False  # of the last `agent.history` observations
 
     @classmethod
     def create(cls, config: TrainConfig, spec: Spec) -> Self:
@@ -87,7 +89,7 @@ class Agent(nn.Module):
     @property
     def history(self) -> int:
         """How many observations `represent` gets."""
-        return 1
+        return self.config.agent.history if self.keeps_stack else 1
 
     @property
     def ensemble(self) -> Ensemble | None:
@@ -97,11 +99,14 @@ class Agent(nn.Module):
     @nn.nowrap
     def reader(self) -> nn.Module:
         """The network that `represent` finds at `self.representation`."""
-        raise NotImplementedError
+        network, agent = self.config.network, self.config.agent
+        if self.keeps_stack and agent.history_network == "transformer":
+            return StackTransformer(network.width, network.heads, agent.history_layers)
+        return StackMLP(network.width)
 
     def represent(self, stack: Percept, seen: Array, digest: Array | None = None) -> Array:
         """The latent state, [W], of the last L observations. `seen`, [L], is false before the first."""
-        raise NotImplementedError
+        return nn.tanh(self.representation(describe_steps(stack, self.spec), seen))
 
     @nn.nowrap
     def first_digest(self) -> Array | None:

@@ -13,9 +13,7 @@ from dczero.networks.percept import Percept, describe_steps
 class GruMuZero(MuZero):
     """MuZero on a GRU that has read the whole episode. Gradients go back `agent.history` steps."""
 
-    @property
-    def history(self) -> int:
-        return self.config.agent.history
+    keeps_stack = True
 
     @nn.nowrap
     def reader(self) -> nn.Module:

@@ -1,13 +1,10 @@
 """The baselines: MuZero on the current observation, and on a stack of recent ones."""
 
-import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
 from dczero.agents.agent import Agent, Edge, Node, Scene, Successor
 from dczero.networks.encoder import attend
-from dczero.networks.history import StackMLP, stack_reader
-from dczero.networks.percept import Percept, describe_steps
 from dczero.networks.transition import Transition
 
 
@@ -17,13 +14,6 @@ class MuZero(Agent):
     def setup(self) -> None:
         super().setup()
         self.transition = Transition(self.config.network.width)
-
-    @nn.nowrap
-    def reader(self) -> nn.Module:
-        return StackMLP(self.config.network.width)
-
-    def represent(self, stack: Percept, seen: Array, digest: Array | None = None) -> Array:
-        return nn.tanh(self.representation(describe_steps(stack, self.spec), seen))
 
     def follow(self, scene: Scene, node: Node, action: Array, context: Array | None = None) -> Successor:
         belief = self.belief(node)
@@ -40,10 +30,4 @@ class MuZero(Agent):
 class HistMuZero(MuZero):
     """MuZero that reads its last `agent.history` observations."""
 
-    @property
-    def history(self) -> int:
-        return self.config.agent.history
-
-    @nn.nowrap
-    def reader(self) -> nn.Module:
-        return stack_reader(self.config)
+    keeps_stack = True

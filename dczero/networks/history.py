@@ -4,14 +4,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
-from dczero.config.train import TrainConfig
 from dczero.networks.layers import input_layer
-
-
-def stack_reader(config: TrainConfig) -> nn.Module:
-    if config.agent.history_network == "mlp":
-        return StackMLP(config.network.width)
-    return StackTransformer(config.network.width, config.network.heads, config.agent.history_layers)
 
 
 class StackMLP(nn.Module):
