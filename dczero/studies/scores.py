@@ -37,12 +37,14 @@ class Scores:
     def __init__(self, results: Results, cells: Sequence[Cell]) -> None:
         self.cells = {cell.name: cell for cell in cells}
         self.records = results.finished
-        self._episodes, self._curves = results.table("episodes"), results.table("curves")
+        self._curves, episodes = results.table("curves"), results.table("episodes")
+        returns = episodes.filter(regex=r"^\d+$").groupby([episodes.cell, episodes.policy])
+        # Cells differ in their number of episodes.
+        self._returns = {key: rows.dropna(axis=1).to_numpy() for key, rows in returns}
 
     def returns(self, cell: str, policy: str = "agent") -> np.ndarray:
         """[seeds, episodes]; a reference has one row."""
-        rows = self._episodes[(self._episodes.cell == cell) & (self._episodes.policy == policy)]
-        return rows.filter(regex=r"^\d+$").dropna(axis=1).to_numpy()
+        return self._returns[cell, policy]
 
     def over_seeds(self, cell: str) -> Estimate:
         return Estimate(*map(float, mean_interval(self.returns(cell).mean(1))))
@@ -74,8 +76,10 @@ class Scores:
             score, rise, dczero = self.over_seeds(name), self.last_quarter(name), f"{cell.setting}-dczero"
             row = {"cell": name, "seeds": len(self.returns(name)), "steps": self.curve(name).step.max()}
             row |= {"return": score.mean, "half_width": score.half_width}
-            if name != dczero and dczero in self.cells:
-                row["lead"], row["lead_half_width"] = self.contrast({name: 1, dczero: -1})
+            compared = name != dczero and dczero in self.cells
+            row["lead"], row["lead_half_width"] = (
+                self.contrast({name: 1, dczero: -1}) if compared else (None, None)
+            )
             row |= {"last_quarter": rise.mean, "last_quarter_half_width": rise.half_width}
             flat = {True: "yes", False: "no", None: "unclear"}[rise.within(FLAT_SHARE * self.gap(name))]
             row |= {"flat": flat} | self.references(name)

@@ -81,13 +81,16 @@ def test_a_smoke_cell_runs_once_and_matches_its_run(tmp_path, capsys, request):
 
 def made_up(cell, run):
     seeds, random = list(cell.config.seeds), np.random.default_rng(0)
-    episodes = pd.DataFrame(random.normal(size=(len(seeds) + 2, cell.test_episodes)))
+    episodes = pd.DataFrame(random.normal(size=(len(seeds) + 3, cell.test_episodes)))
     episodes = episodes.assign(
-        policy=["agent"] * len(seeds) + ["random", "myopic"], seed=[*seeds, None, None]
+        policy=["agent"] * len(seeds) + ["random", "myopic", "best_constant"], seed=[*seeds, None, None, None]
     )
     curves = pd.DataFrame([(seed, step) for seed in seeds for step in (0, 9)], columns=["seed", "step"])
     origin = {"config": cell.name, "commit": "0e1"}
-    record = {"monitored_references": {"random": 0, "myopic": 1}, "test_episodes": cell.test_episodes}
+    record = {
+        "monitored_references": {"random": 0, "myopic": 1, "best_constant": 2},
+        "test_episodes": cell.test_episodes,
+    }
     record |= origin | {"settings": cell.config.model_dump(mode="json")}
     return record, {"episodes": episodes, "curves": curves.assign(eval_return=1, alpha=0.5, **origin)}
 
