@@ -15,3 +15,7 @@ optimizer:
 evaluation:
   every: 6144
   episodes: 1024
+per_agent:
+  muzero:
+    # With no optimism to explore by, a search that trusts its Q settles for a reward at hand.
+    search: {value_scale: 0.1}
