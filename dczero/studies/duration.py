@@ -4,8 +4,8 @@ from dczero.studies.cells import Cell
 
 # On one core of a 2.0 GHz Xeon: seconds to compile, and microseconds to play a step and to learn from it.
 _COMPILING = 45
-_COSTS = {"muzero": (75, 230), "hist_muzero": (85, 350), "gru_muzero": (110, 500), "hybrid": (270, 430)}
-_DCZERO = 250, 310
+_COSTS = {"muzero": (85, 250), "hist_muzero": (95, 380), "gru_muzero": (120, 550), "hybrid": (300, 470)}
+_DCZERO = 280, 350
 
 
 def expected_seconds(cell: Cell) -> float:

@@ -2,12 +2,15 @@ seeds:
 - 0
 - 1
 - 2
-steps: 192000
+- 3
+- 4
+steps: 49152
 env:
-  dynamics: attraction
-  model: null
-  horizon: 300
-  alpha: 0.99
+  dynamics: null
+  model: chain
+  factory: null
+  horizon: null
+  alpha: null
   temperature: null
   actions: null
   contexts: null
@@ -19,9 +22,12 @@ env:
   rank: 20
   min_ratings: 20
 agent:
-  name: dczero
+  name: muzero
   discount: 0.997
   optimism: 1.0
+  learn_alpha: false
+  alpha: null
+  sigma: estimate
   history: 30
   history_network: transformer
   history_layers: 1
@@ -32,36 +38,37 @@ ensemble:
   size: 3
   width: 16
   layers: 1
-  batch_size: 8
+  batch_size: 64
   replay_ratio: 12.0
   learning_rate: 0.01
 search:
   simulations: 8
   max_depth: 4
   considered_actions: 16
-  value_scale: 2.0
+  value_scale: 0.1
 actor:
-  episodes: 16
+  episodes: 128
   epsilon: 0.1
 learner:
-  replay_episodes: 128
-  replay_ratio: 2.0
+  replay_episodes: 4096
+  replay_ratio: 4.0
   batch_size: 128
   unroll: 2
-  td_lambda: 0.95
+  td_lambda: 0.7
   reward_weight: 10.0
   value_weight: 30.0
   policy_weight: 0.1
-  consistency_weight: 100.0
+  consistency_weight: 1.0
+  context_weight: 1.0
 optimizer:
   learning_rate: 0.003
-  decay_steps: 192000
+  decay_steps: 49152
   final_share: 0.1
   weight_decay: 0.0001
   max_grad_norm: 5.0
 evaluation:
-  every: 48000
-  episodes: 64
+  every: 6144
+  episodes: 1024
 checkpoint:
   every_seconds: 30.0
   keep: 2

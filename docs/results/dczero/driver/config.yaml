@@ -2,12 +2,13 @@ seeds:
 - 0
 - 1
 - 2
-steps: 192000
+steps: 102400
 env:
-  dynamics: attraction
+  dynamics: null
   model: null
-  horizon: 300
-  alpha: 0.99
+  factory: driver
+  horizon: null
+  alpha: null
   temperature: null
   actions: null
   contexts: null
@@ -22,6 +23,9 @@ agent:
   name: dczero
   discount: 0.997
   optimism: 1.0
+  learn_alpha: false
+  alpha: null
+  sigma: estimate
   history: 30
   history_network: transformer
   history_layers: 1
@@ -32,36 +36,37 @@ ensemble:
   size: 3
   width: 16
   layers: 1
-  batch_size: 8
+  batch_size: 32
   replay_ratio: 12.0
-  learning_rate: 0.01
+  learning_rate: 0.03
 search:
-  simulations: 0
+  simulations: 8
   max_depth: 4
   considered_actions: 16
   value_scale: 2.0
 actor:
-  episodes: 16
+  episodes: 64
   epsilon: 0.1
 learner:
-  replay_episodes: 128
-  replay_ratio: 2.0
+  replay_episodes: 1024
+  replay_ratio: 4.0
   batch_size: 128
   unroll: 2
-  td_lambda: 0.95
+  td_lambda: 0.9
   reward_weight: 10.0
-  value_weight: 30.0
+  value_weight: 300.0
   policy_weight: 0.1
-  consistency_weight: 100.0
+  consistency_weight: 1.0
+  context_weight: 1.0
 optimizer:
   learning_rate: 0.003
-  decay_steps: 192000
+  decay_steps: 102400
   final_share: 0.1
   weight_decay: 0.0001
   max_grad_norm: 5.0
 evaluation:
-  every: 48000
-  episodes: 64
+  every: 25600
+  episodes: 1024
 checkpoint:
   every_seconds: 30.0
   keep: 2
