@@ -1,5 +1,6 @@
 """The figure of `dczero inspect`."""
 
+import jax.numpy as jnp
 import numpy as np
 import scipy.special
 from matplotlib.axes import Axes
@@ -10,6 +11,7 @@ from matplotlib.ticker import MaxNLocator
 
 from dczero.figures.style import PALETTE, plain
 from dczero.training.inspection import Inspection, coverage, probability_band
+from envs.logistic import context_probs
 
 MOST_POINTS = 4000
 
@@ -37,7 +39,7 @@ def draw_inspection(inspection: Inspection, optimism: float, title: str) -> Figu
 
 def _draw_probabilities(panel: Axes, inspection: Inspection, length: int, optimism: float) -> None:
     true = inspection.true_logits[0, :length]
-    probs, steps = probability_band(true, true)[0], np.arange(length)
+    probs, steps = np.asarray(context_probs(jnp.asarray(true), 1.0)), np.arange(length)
     # More contexts than colours could not be told apart.
     shown = dict(zip(sorted(np.argsort(-probs.mean(0))[: len(PALETTE)]), PALETTE, strict=False))
     marker = "." if length < 20 else ""
@@ -48,7 +50,7 @@ def _draw_probabilities(panel: Axes, inspection: Inspection, length: int, optimi
     legend: list = [*panel.get_lines(), Line2D([], [], color="0.4", linewidth=1, label="true")]
     if inspection.logits is not None:
         mean, spread = (np.asarray(part)[0, :length] for part in inspection.logits)
-        estimate = probability_band(mean, mean)[0]
+        estimate = np.asarray(context_probs(jnp.asarray(mean), 1.0))
         lower, upper = probability_band(mean - optimism * spread, mean + optimism * spread)
         for context, colour in shown.items():
             panel.plot(steps, estimate[:, context], color=colour, linestyle="--", linewidth=1)

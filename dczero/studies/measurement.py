@@ -10,7 +10,7 @@ from pathlib import Path
 import jax
 import pandas as pd
 
-from dczero.runs import hosts, run_folder
+from dczero.runs import hosts
 from dczero.runs.results import Measured
 from dczero.runs.terminal import progress
 from dczero.runs.trained import Run, train_in
@@ -32,7 +32,7 @@ def measure(cell: Cell, folder: Path) -> Measured:
         origin | {"policy": name, "seed": seed} | dict(enumerate(returns.astype(float).round(2)))
         for name, seed, returns in rows
     )
-    curves = pd.read_csv(folder / run_folder.METRICS).filter(["seed", "step", "eval_return", "alpha"])
+    curves = run.metrics.filter(["seed", "step", "eval_return", "alpha"])
     record = origin | {
         "device": hosts.describe_devices(),
         "monitored_references": {name: round(mean, 3) for name, mean in monitored.items() if name != "agent"},

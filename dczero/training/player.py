@@ -48,8 +48,9 @@ class Player:
                 f"expected the observation of step {self._step + 1} or 0, got that of step {step}"
             )
         with jax.default_matmul_precision("highest"):
-            first = first_memory(self.agent, self.weights.members, perceive(observation))
-            memory = self._memory if step and self._memory else first
+            memory = self._memory
+            if step == 0 or memory is None:
+                memory = first_memory(self.agent, self.weights.members, perceive(observation))
             self._memory, plan = self._compiled_plan(self.weights, memory, observation)
         self._step = step
         action, policy, q, value, probs = jax.device_get(plan)
