@@ -15,9 +15,8 @@ per_agent:
   muzero:
     agent: {discount: 0.9}
     learner: {td_lambda: 0.95, value_weight: 30}
-  hist_muzero: &dense_history
+  hist_muzero:
     agent: {discount: 0.99}
     learner: {consistency_weight: 10}
-  gru_muzero: *dense_history
   hybrid:
     learner: {consistency_weight: 10}

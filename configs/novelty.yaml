@@ -12,6 +12,9 @@ per_agent:
   dczero:
     agent: {discount: 0.97}
     learner: {reward_weight: 10, consistency_weight: 100}
+  gru_muzero:
+    agent: {discount: 0.97}
+    learner: {value_weight: 300}
   hybrid:
     agent: {discount: 0.97}
     learner: {consistency_weight: 10}

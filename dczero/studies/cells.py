@@ -67,8 +67,6 @@ def movielens_cell(dynamics: str, alpha: float, contender: str, size: Size, seed
     if dynamics == "current_taste":
         base = "attraction", f"env.dynamics={dynamics}"
     elif dynamics == "attraction" and alpha < 0.99:
-        # An agent looks three memory lengths ahead, and at least ten steps. MuZero does best with ten.
-        further = alpha == 0.9 and contender != "muzero"
-        base = ("attraction_short", "agent.discount=0.97") if further else ("attraction_short",)
+        base = ("attraction_medium" if alpha >= 0.9 else "attraction_short",)
     arguments = *base, f"env.alpha={alpha}", *overrides, f"seeds={seeds}", *size.overrides
     return Cell(f"{dynamics}-{alpha}", contender, label, arguments, size.test_episodes)
