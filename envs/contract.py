@@ -4,6 +4,7 @@ import contextlib
 import math
 import numbers
 import re
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,6 +21,11 @@ from envs.user_code import describe_failure
 EPISODES = 64
 MAX_STEPS = 1000
 _ROUNDING = 1 + 1e-5
+_CHANGING_VECTORS = (
+    "`per_action` or `per_context` changes within an episode. A search keeps those of its root, and agents "
+    "that read past steps take a past action's vector from the next observation, so a comparison with "
+    "them is unfair; put what changes in `shared`"
+)
 
 
 def check_contract(env: Environment, twin: Environment | None = None) -> None:
@@ -152,6 +158,8 @@ def _check_values(env: Environment) -> None:
         refuse(size > bound * _ROUNDING, message)
     refuse(run["terminated"] & (not spec.terminates), "an episode ends early, but spec.terminates is False")
     refuse(run["leak"], "the observation depends on σ, which agents must not see")
+    if run["vectors_change"].any():
+        warnings.warn(_CHANGING_VECTORS, stacklevel=3)
 
 
 def _random_episodes(env: Environment) -> dict[str, Any]:
@@ -159,6 +167,10 @@ def _random_episodes(env: Environment) -> dict[str, Any]:
 
     def look(state: State) -> Array:
         return jnp.concatenate([jnp.ravel(part) for part in jax.tree.leaves(env.observe(state))])
+
+    def vectors_differ(*states: State) -> Array:
+        vectors = (jax.tree.leaves((seen.per_action, seen.per_context)) for seen in map(env.observe, states))
+        return jnp.array([jnp.any(before != after) for before, after in zip(*vectors, strict=True)]).any()
 
     def step(state: State, key: Array) -> tuple[State, dict[str, Any]]:
         action = jax.random.randint(jax.random.fold_in(key, 2), (), 0, env.spec.num_actions)
@@ -177,6 +189,7 @@ def _random_episodes(env: Environment) -> dict[str, Any]:
             "features": outcome.features,
             "observation": seen,
             "leak": seen[0] != look(state._replace(sigma=state.sigma + 1)),
+            "vectors_change": ~moved.done & vectors_differ(state, moved),
             "error": error,
         }
 

@@ -7,6 +7,7 @@ A command's module has `add_arguments(parser)` and `run(args)`. It imports JAX, 
 import argparse
 import importlib
 import sys
+import warnings
 from collections.abc import Sequence
 from importlib import metadata
 from typing import NoReturn
@@ -35,6 +36,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"  # type: ignore[assignment]
     argv = sys.argv[1:] if argv is None else list(argv)
     name = _command_parser().parse_args(argv[:1]).command
     command = importlib.import_module(f"dczero.cli.{name}")

@@ -67,6 +67,16 @@ def test_the_check_finds_a_leak_of_sigma_and_an_undeclared_ending():
         check_contract(env)
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_the_check_warns_of_a_slate_that_changes_within_an_episode():
+    def with_slate(slate):
+        return LogisticEnv(**SOUND, observe=lambda state: Observation([state], slate(state)))
+
+    check_contract(with_slate(lambda state: jnp.eye(2)))
+    with pytest.warns(UserWarning, match="`per_action` or `per_context` changes"):
+        check_contract(with_slate(lambda state: state * jnp.eye(2)))
+
+
 def test_a_subclass_can_draw_contexts_by_another_rule():
     class Counting(LogisticEnv):
         def context_logits(self, state):
