@@ -25,7 +25,8 @@ SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.
 
 def load_config(kind: type[ConfigT], source: str | Path, overrides: Sequence[str] = ()) -> ConfigT:
     """The config in a YAML file, or the shipped one of that name, with `overrides` applied."""
-    return validate(kind, apply_overrides(read_config(source), overrides))
+    combine = with_overrides if kind is TrainConfig else with_values
+    return validate(kind, combine(read_config(source), *_layers(overrides)))
 
 
 def read_config(source: str | Path) -> dict[str, Any]:
@@ -47,7 +48,11 @@ def read_config(source: str | Path) -> dict[str, Any]:
 
 def apply_overrides(document: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
     """A copy of `document` with each `key=value` set. Of two for the same key, the later holds."""
-    return with_overrides(document, *({key: value} for key, value in map(parse_override, overrides)))
+    return with_overrides(document, *_layers(overrides))
+
+
+def _layers(overrides: Sequence[str]) -> list[dict[str, Any]]:
+    return [{key: value} for key, value in map(parse_override, overrides)]
 
 
 def with_overrides(document: dict[str, Any], *overrides: dict[str, Any]) -> dict[str, Any]:
@@ -70,6 +75,12 @@ def with_overrides(document: dict[str, Any], *overrides: dict[str, Any]) -> dict
         )
     chosen = flatten(with_values(document, *overrides)).get("agent.name", next(iter(AGENTS)))
     return with_values(document, sections.get(key_name(str(chosen))) or {}, *overrides)
+
+
+def shipped_per_agent_keys() -> set[str]:
+    """The keys in which the shipped configs let agents differ."""
+    sections = (read_config(path).get("per_agent", {}) for path in SHIPPED.glob("*.yaml"))
+    return {key for section in sections for own in section.values() for key in flatten(own)}
 
 
 def with_values(*layers: dict[str, Any]) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from dczero.config.grid import setting_text
+from dczero.config.loading import shipped_per_agent_keys
 from dczero.figures.style import AGENT_COLOURS, PALETTE, PANEL_INCHES, draw_band, new_figure, plain
 from dczero.runs.groups import Group
 
@@ -31,10 +32,9 @@ def draw_groups(groups: Sequence[Group], metric: str) -> Figure:
     titles = list(dict.fromkeys(_label(group, panel_keys) for group in groups))
     labels = list(dict.fromkeys(_label(group, curve_keys) for group in groups))
     looks = dict(zip(labels, itertools.cycle(itertools.product(_LINE_STYLES, PALETTE))))
-    if curve_keys == ["agent.name"] and all(
-        group.settings["agent.name"] in AGENT_COLOURS for group in groups
-    ):
-        looks = {(f"agent.name={name}",): ("-", colour) for name, colour in AGENT_COLOURS.items()}
+    agents = {_label(group, curve_keys): group.settings.get("agent.name") for group in groups}
+    if len(set(agents.values()) & AGENT_COLOURS.keys()) == len(labels):
+        looks = {label: ("-", AGENT_COLOURS[str(name)]) for label, name in agents.items()}
 
     rows = math.ceil(len(titles) / _PANELS_PER_ROW)
     columns = math.ceil(len(titles) / rows)
@@ -72,8 +72,8 @@ def draw_groups(groups: Sequence[Group], metric: str) -> Figure:
 
 
 def _tuned_per_agent(key: str, groups: Sequence[Group]) -> bool:
-    """Whether `key` is a setting of learning that varies only with the agent, whose name stands for it."""
-    if "agent.name" not in groups[0].settings or not key.startswith(("learner.", "agent.discount")):
+    """Whether `key` is tuned for each agent and varies only with it, so that its name stands for it."""
+    if "agent.name" not in groups[0].settings or key not in shipped_per_agent_keys():
         return False
     pairs = {(group.settings["agent.name"], group.settings[key]) for group in groups}
     return len(pairs) == len(dict(pairs))

@@ -10,6 +10,7 @@ from dczero.cli.main import main
 from dczero.config.loading import dump_config, load_config
 from dczero.config.train import TrainConfig
 from dczero.figures.groups import draw_groups
+from dczero.figures.style import AGENT_COLOURS
 from dczero.runs import run_folder
 from dczero.runs.folder import claim_folder
 from dczero.runs.groups import load_groups
@@ -78,6 +79,15 @@ def test_each_environment_gets_a_panel_and_each_agent_one_colour(tmp_path):
     assert (first.get_title(), second.get_title()) == ("env.alpha=0.0", "env.alpha=1.0")
     assert [[line.get_ydata()[-1] for line in panel.lines] for panel in (first, second)] == [[0, 1], [2]]
     assert first.lines[0].get_color() != first.lines[1].get_color() == second.lines[0].get_color()
+
+
+def test_a_legend_shows_what_differs_besides_the_agents_tuning(tmp_path):
+    make_run(tmp_path / "a", {0: [0, 1]}, "agent.name=hybrid")
+    make_run(tmp_path / "b", {0: [0, 1]}, "agent.name=muzero", "search.value_scale=1", "learner.unroll=5")
+    figure = draw_groups(load_groups([tmp_path], "eval_return"), "eval_return")
+    assert figure.legends[0].get_texts()[1].get_text() == "agent.name=muzero, learner.unroll=5"
+    colours = [line.get_color() for line in figure.axes[0].lines]
+    assert colours == [AGENT_COLOURS["hybrid"], AGENT_COLOURS["muzero"]]
 
 
 def test_text_stays_text_and_a_sweep_keeps_its_own_figure(tmp_path):

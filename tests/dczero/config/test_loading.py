@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from dczero.config.env import EnvConfig
 from dczero.config.grid import load_grid
 from dczero.config.loading import apply_overrides, dump_config, fields, flatten, load_config, validate
+from dczero.config.regret import RegretConfig
 from dczero.config.section import Count, Section, Seeds
 from dczero.config.train import TrainConfig
 from envs.errors import InputError
@@ -184,3 +185,6 @@ def test_an_agents_own_settings_lie_between_the_file_and_the_overrides(tmp_path)
         path.write_text(f"per_agent: {section}")
         with pytest.raises(InputError, match=message):
             load_config(TrainConfig, path)
+    path.write_text("{env.model: chain, per_agent: {muzero: {steps: 5}}}")
+    with pytest.raises(InputError, match="unknown key 'per_agent"):
+        load_config(RegretConfig, path)
