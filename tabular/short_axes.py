@@ -1,4 +1,4 @@
-"""Reductions over the few actions, contexts or states of a tabular model.
+"""Reductions over a short axis, such as a tabular model's actions or an ensemble's members.
 
 XLA's CPU backend runs a reduction over a short axis 20 to 50 times slower than the same sum written out term
 by term, which it fuses with its neighbours. These functions write short axes out and leave long ones alone.

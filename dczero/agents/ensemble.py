@@ -13,6 +13,7 @@ from dczero.networks.features import FeatureNetworks
 from dczero.networks.percept import Percept, describe_action
 from envs.dcmdp import Spec
 from envs.logistic import aggregate, aggregate_episode, context_logits
+from tabular.short_axes import total
 
 # A learnt α is sigmoid(FIRST_LOGIT + LOGIT_GAIN · memory). It starts at 0.9, and the gain lets Adam's steps
 # carry it to 0.5 or 0.99 within a few hundred updates.
@@ -110,7 +111,6 @@ class Ensemble:
         return self.spec.feature_bound * jnp.asarray(self._network.apply(members.networks, *inputs))
 
     def _summarise(self, values: Array) -> Box:
-        # Sums of slices: a CPU takes many times longer to reduce so short an axis.
-        mean = sum(values[1:], values[0]) / len(values)
-        spread = jnp.sqrt(sum((value - mean) ** 2 for value in values) / len(values))
+        mean = total(values) / len(values)
+        spread = jnp.sqrt(total((values - mean) ** 2) / len(values))
         return Box(jnp.zeros_like(mean) if self.config.agent.sigma == "zero" else mean, spread)

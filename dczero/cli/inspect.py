@@ -7,7 +7,7 @@ from dczero.cli.arguments import whole_number
 from dczero.runs import run_folder
 from dczero.runs.terminal import say
 
-EPISODES = 32
+EPISODES = 32  # for the panels on the ensemble
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +28,8 @@ def run(args: argparse.Namespace) -> None:
     from dczero.training.inspection import inspect_episodes
 
     trained, seed = Run(args.folder), config.seeds[0] if args.seed is None else args.seed
-    inspection = inspect_episodes(trained.env, trained.player(seed), args.episode, EPISODES)
+    player = trained.player(seed)
+    inspection = inspect_episodes(trained.env, player, args.episode, EPISODES if player.agent.ensemble else 1)
     if inspection.logits is None:
         say(f"{config.agent.name} has no ensemble, so there are no estimates of σ or f to draw.")
     title = f"{config.agent.label} on {env_name(config.env)} after {trained.steps:,} steps"

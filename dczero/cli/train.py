@@ -44,9 +44,9 @@ def run(args: argparse.Namespace) -> int:
     _join_hosts(args)
 
     from dczero.runs import hosts
-    from dczero.runs.training_run import run_training
+    from dczero.runs.training_run import build_trainer, run_training
 
-    results = run_training(config, source, folder)
+    results = run_training(build_trainer(config, source), source, folder)
     if hosts.is_writer():
         print_comparison(results, args.json)
     return 0

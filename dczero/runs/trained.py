@@ -11,10 +11,10 @@ import pandas as pd
 
 from dczero.config.loading import read_config, validate, with_overrides, with_values
 from dczero.config.train import TrainConfig
-from dczero.runs import hosts, run_folder
+from dczero.runs import run_folder
 from dczero.runs.comparison import compare, reference_returns
-from dczero.runs.env_source import build_env, kept_source, source_for_run
-from dczero.runs.training_run import run_training
+from dczero.runs.env_source import kept_source, source_for_run
+from dczero.runs.training_run import build_trainer, run_training
 from dczero.runs.weights_file import load_weights
 from dczero.training.acting import Weights
 from dczero.training.keys import Stream
@@ -26,26 +26,28 @@ from envs.errors import InputError
 
 def train(config: str | Path, overrides: Mapping[str, Any] | None = None, *, out: str | Path) -> "Run":
     """`dczero train`: starts or resumes the run in `out`. The keys of `overrides` nest with dots."""
-    folder = Path(out).expanduser()
-    train_in(folder, validate(TrainConfig, with_overrides(read_config(config), dict(overrides or {}))))
-    return Run(folder)
+    document = with_overrides(read_config(config), dict(overrides or {}))
+    return train_in(Path(out).expanduser(), validate(TrainConfig, document))
 
 
-def train_in(folder: Path, config: TrainConfig) -> dict[str, Any]:
+def train_in(folder: Path, config: TrainConfig) -> "Run":
     run_folder.check_resumable(folder, config)
     source = source_for_run(folder, config.env)
-    return run_folder.finished_results(folder, config) or run_training(config, source, folder)
+    trainer = build_trainer(config, source)
+    if not run_folder.is_finished(folder, config):
+        run_training(trainer, source, folder)
+    # The trainer's programs are compiled by now, so the run goes on with them.
+    return Run(folder, _trainer=trainer)
 
 
 class Run:
     """The folder of a training run, finished or not, with the weights that it saved last."""
 
-    def __init__(self, folder: str | Path) -> None:
+    def __init__(self, folder: str | Path, *, _trainer: Trainer | None = None) -> None:
         self.folder = Path(folder).expanduser()
         self.config: TrainConfig = run_folder.stored_config(self.folder)
-        hosts.use_compilation_cache()
-        self.env: Environment = build_env(self.config.env, kept_source(self.folder, self.config.env))
-        self._trainer = Trainer(self.config, self.env)
+        self._trainer = _trainer or build_trainer(self.config, kept_source(self.folder, self.config.env))
+        self.env: Environment = self._trainer.env
         template = self._trainer.state_shapes().weights
         self._weights, self.steps = load_weights(self.folder / run_folder.WEIGHTS, template)
 

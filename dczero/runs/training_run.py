@@ -24,12 +24,10 @@ from dczero.training.keys import Stream
 from dczero.training.trainer import Trainer
 
 
-def run_training(config: TrainConfig, source: Source, folder: Path) -> dict[str, Any]:
+def run_training(trainer: Trainer, source: Source, folder: Path) -> dict[str, Any]:
     """Returns the final comparison with the references."""
-    hosts.use_compilation_cache()
-    trainer = Trainer(config, build_env(config.env, source))
     check_memory(trainer)
-    stride = trainer.learner.steps_per_iteration
+    config, stride = trainer.config, trainer.learner.steps_per_iteration
     iterations = -(-config.steps // stride)
 
     with contextlib.ExitStack() as stack:
@@ -54,6 +52,11 @@ def run_training(config: TrainConfig, source: Source, folder: Path) -> dict[str,
         )
         recorder.finish(rows, results)
     return results
+
+
+def build_trainer(config: TrainConfig, source: Source) -> Trainer:
+    hosts.use_compilation_cache()
+    return Trainer(config, build_env(config.env, source))
 
 
 def _iterate(

@@ -10,10 +10,10 @@ from pathlib import Path
 import jax
 import pandas as pd
 
-from dczero.runs import hosts
+from dczero.runs import hosts, run_folder
 from dczero.runs.results import Measured
 from dczero.runs.terminal import progress
-from dczero.runs.trained import Run, train_in
+from dczero.runs.trained import train_in
 from dczero.studies.cells import Cell
 
 _CHECKOUT = Path(__file__).parents[2]
@@ -22,8 +22,8 @@ _CHECKOUT = Path(__file__).parents[2]
 def measure(cell: Cell, folder: Path) -> Measured:
     """`curves` has a row for each seed and evaluation; `episodes` one for each seed and each reference."""
     origin = {"config": " ".join(cell.arguments), "commit": _commit()}
-    monitored = train_in(folder, cell.config)["returns"]
-    run = Run(folder)
+    run = train_in(folder, cell.config)
+    monitored = json.loads((folder / run_folder.RESULTS).read_bytes())["returns"]
     with progress("testing", cell.test_episodes) as report:
         agent, references = run.episode_returns(cell.test_episodes, report=report)
     rows: list[tuple] = [("agent", seed, returns) for seed, returns in agent.items()]
