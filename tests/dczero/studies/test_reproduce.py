@@ -13,7 +13,7 @@ import pytest
 from dczero.cli.main import main
 from dczero.runs.request import Request
 from dczero.runs.stopping import Diverged
-from dczero.studies import extensions, figure2, runner
+from dczero.studies import figure2, runner
 from dczero.studies.cells import SIZES
 from dczero.studies.scores import Scores
 from envs import InputError
@@ -27,18 +27,7 @@ def no_training(monkeypatch):
     monkeypatch.setattr(runner, "_run", lambda cell, run: pytest.fail(f"{cell.name} would be trained"))
 
 
-def test_the_shipped_cells_of_extensions_are_of_todays_settings():
-    cells = extensions.plan(SIZES["laptop"])
-    missing = {cell.name for cell in runner._missing(SHIPPED / "extensions", cells)}
-    assert missing == {cell.name for cell in cells if cell.name not in shipped_cells("extensions")}
-    assert shipped_cells("extensions") <= {cell.name for cell in cells}
-
-
-def shipped_cells(name):
-    return set(pd.read_csv(SHIPPED / name / "episodes.csv").cell)
-
-
-@pytest.mark.parametrize("name", ["figure2", "ablations"])
+@pytest.mark.parametrize("name", STUDIES)
 def test_the_shipped_tables_are_of_todays_settings_and_redraw(name, tmp_path, no_training):
     derived = shutil.ignore_patterns("*.png", "*.pdf", "summary.csv", "verdicts.csv", "memory_lengths.csv")
     out = shutil.copytree(SHIPPED / name, tmp_path / "out", ignore=derived)
