@@ -15,7 +15,7 @@ from jax import Array
 from tabular.short_axes import context_log_probs, total
 
 MAX_EVALUATIONS = 60
-# In nats. Newton's method converges quadratically, and the step that falls below this is still taken.
+# In nats. Newton's method converges quadratically, so the step that falls below this is the last.
 _SMALLEST_GAIN = 1e-3
 _LOSS_ROUNDING = 1e-6
 _NEAR_BOUND = 1e-3
@@ -58,6 +58,7 @@ class _Search(NamedTuple):
     step: Array  # from there to the next candidate
     gain: Array  # what that step should gain, to first order
     evaluations: Array
+    finished: Array
 
 
 def maximise_likelihood(expand: Callable[[Array], Expansion], start: Array, bound: Array) -> Array:
@@ -71,21 +72,20 @@ def maximise_likelihood(expand: Callable[[Array], Expansion], start: Array, boun
         gain = -jnp.sum(
             here.gradient * jnp.where(pinned, jnp.clip(candidate + step, -bound, bound) - candidate, step)
         )
-        accepted = _Search(candidate, here.loss, step, gain, search.evaluations + 1)
-        shortened = search._replace(
-            step=search.step / 4, gain=search.gain / 4, evaluations=accepted.evaluations
-        )
-        better = (here.loss <= search.loss * (1 + _LOSS_ROUNDING)) & jnp.isfinite(gain)
+        # Even the last step is checked: where the softmax is flat, one that promises little can be long.
+        last, evaluations = search.gain <= _SMALLEST_GAIN, search.evaluations + 1
+        accepted = _Search(candidate, here.loss, step, gain, evaluations, last)
+        shortened = _Search(search.features, search.loss, search.step / 4, search.gain / 4, evaluations, last)
+        allowed = search.loss * (1 + _LOSS_ROUNDING) + last * _SMALLEST_GAIN
+        better = (here.loss <= allowed) & jnp.isfinite(gain)
         return jax.tree.map(lambda yes, no: jnp.where(better, yes, no), accepted, shortened)
 
     def unfinished(search: _Search) -> Array:
-        return (search.gain > _SMALLEST_GAIN) & (search.evaluations < MAX_EVALUATIONS)
+        return ~search.finished & (search.evaluations < MAX_EVALUATIONS)
 
     infinite = jnp.float32(jnp.inf)
-    found = jax.lax.while_loop(
-        unfinished, improve, _Search(start, infinite, 0 * start, infinite, jnp.int32(0))
-    )
-    return jnp.clip(found.features + jnp.where(found.gain <= _SMALLEST_GAIN, found.step, 0), -bound, bound)
+    first = _Search(start, infinite, 0 * start, infinite, jnp.int32(0), jnp.bool_(False))
+    return jax.lax.while_loop(unfinished, improve, first).features
 
 
 def newton_step(gradient: Array, hessian: Array, features: Array, bound: Array) -> Array:

@@ -15,7 +15,7 @@ from envs.generators import random_model, random_termdp
 from tabular.context_data import EpisodeLog, PastCounts
 from tabular.episodes import play
 from tabular.feature_vector import packed_bound
-from tabular.likelihood import maximise_likelihood
+from tabular.likelihood import add_expansions, data_expansion, maximise_likelihood, penalty_expansion
 from tabular.tables import Tables
 
 
@@ -83,6 +83,18 @@ def test_estimator_agrees_with_scipy(paged, scale):
     np.testing.assert_allclose(ours.ravel(), best.x, atol=0.01)
     if paged and scale == 2:
         assert np.any(np.abs(best.x) == 2), "the box should bind"
+
+
+def test_a_refit_keeps_a_fit_where_the_softmax_is_flat():
+    # 100 draws, all of context 0. At a logit of 20 only the penalty has a slope, and it points to 0.
+    design, contexts, temperature = np.ones((1, 1)), np.array([[100.0], [0.0]]), 1e4
+
+    def expand(features):
+        data = data_expansion(features, design, contexts, temperature)
+        return add_expansions(data, penalty_expansion(features, 0.1))
+
+    found = maximise_likelihood(expand, np.float32([[20 / temperature]]), np.float32([[2]]))
+    assert scipy.special.expit(temperature * found.item()) > 0.999
 
 
 def test_counts_skip_what_reveals_nothing():

@@ -72,7 +72,7 @@ def test_saturated_logits_and_large_rewards_stay_finite():
     saturated = load_model("engagement", horizon=3, temperature=1e4)
     regret = regret_of(tractable(saturated), saturated)
     assert np.isfinite(regret).all()
-    assert np.median(regret[:, -1] - regret[:, -101]) < 0.01
+    assert late_rate(regret) < 1e-4
     rich = dataclasses.replace(MODEL, reward=128 * MODEL.reward)
     np.testing.assert_allclose(regret_of(tractable(rich), rich), 128 * regret_of(tractable()), atol=0.05)
 
