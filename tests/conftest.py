@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from importlib import metadata
 
 import pytest
 
@@ -14,7 +15,11 @@ def pytest_configure(config):
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
         os.environ["JAX_COMPILATION_CACHE_DIR"] = os.path.join(folder, "compiled")
         # The tests' programs are small, so compiling them takes far longer than running them.
-        os.environ["XLA_FLAGS"] = f"--xla_backend_optimization_level=0 {os.environ.get('XLA_FLAGS', '')}"
+        flags = ["--xla_backend_optimization_level=0", os.environ.get("XLA_FLAGS", "")]
+        if metadata.version("jaxlib").startswith("0.10."):
+            # Three times as quick to compile. Newer versions abort on this flag.
+            flags.insert(0, "--xla_cpu_use_fusion_emitters=false")
+        os.environ["XLA_FLAGS"] = " ".join(flags)
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 

@@ -62,7 +62,8 @@ def test_a_user_keeps_distinct_tastes_and_a_slate_has_distinct_movies():
 def test_references_match_a_separate_simulation(dynamics, alpha, expected):
     env = MovieLensEnv(dynamics, alpha=alpha)
     play = jax.jit(
-        jax.vmap(lambda key: [episode_return(env, each, key) for each in env.references().values()])
+        jax.vmap(lambda key: [episode_return(env, each, key) for each in env.references().values()]),
+        compiler_options={"xla_backend_optimization_level": 2},
     )
     assert list(env.references()) == ["random", "last_context", "myopic", "best_constant"]
     np.testing.assert_allclose(
