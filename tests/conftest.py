@@ -1,3 +1,4 @@
+import copy
 import os
 import shutil
 import subprocess
@@ -21,6 +22,25 @@ def pytest_configure(config):
             flags.insert(0, "--xla_cpu_use_fusion_emitters=false")
         os.environ["XLA_FLAGS"] = " ".join(flags)
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+@pytest.fixture(scope="module")
+def traced_once():
+    """Runs in this process that differ only in `steps` share their programs, which take long to trace."""
+    from dczero.runs import training_run
+    from dczero.training.trainer import Trainer
+
+    trainers = {}
+
+    def build(config, env):
+        key = config.model_dump_json(exclude={"steps"})
+        trainer = copy.copy(trainers.setdefault(key, Trainer(config, env)))
+        trainer.config = config
+        return trainer
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(training_run, "Trainer", build)
+        yield
 
 
 @pytest.fixture(scope="session")

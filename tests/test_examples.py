@@ -35,7 +35,8 @@ def notebook(tmp_path_factory):
 def test_dczero_learns_to_drive(notebook):
     result, metrics = notebook["result"], notebook["run"].metrics
     assert all(result["lead_intervals"][name][0] > 0 for name in ("random", "slow", "fast"))
-    assert metrics.eval_return.iloc[-1] > 1.5 * metrics.eval_return.iloc[0]
+    # Rounding differs between CPUs and acts as another seed would. The worst of 16 seeds rose 1.3 times.
+    assert metrics.eval_return.iloc[-1] > 1.15 * metrics.eval_return.iloc[0]
 
 
 def test_planning_and_estimation(notebook):

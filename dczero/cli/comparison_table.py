@@ -27,4 +27,4 @@ def print_comparison(result: dict[str, Any], as_json: bool) -> None:
 
 
 def _spell(mean: float, interval: list[float] | None, sign: str = "") -> str:
-    return f"{mean:{sign}.2f}" + (f" ± {interval[1] - mean:.2f}" if interval else "")
+    return f"{mean:{sign}.2f}" + (f" ± {(interval[1] - interval[0]) / 2:.2f}" if interval else "")

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 from dczero.agents import build_agent
+from dczero.cli.main import main
 from dczero.config.loading import load_config
 from dczero.config.train import TrainConfig
 from dczero.training.keys import Stream
@@ -76,36 +77,27 @@ def test_a_batch_that_devices_cannot_share_is_refused():
         arrange_devices(debug_agent("agent.name=hybrid"), range(16))
 
 
-def test_two_hosts_agree_with_one_device_and_their_run_resumes_on_one(start_dczero, tmp_path):
-    def start(folder, steps, *flags, devices=1):
-        environment = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
-        arguments = (
-            "train",
-            "debug",
-            "seeds=2",
-            f"steps={steps}",
-            "--json",
-            "--out",
-            tmp_path / folder,
-            *flags,
-        )
-        return start_dczero(*arguments, environment=environment)
+def test_two_hosts_agree_with_one_device_and_their_run_resumes_on_one(
+    start_dczero, tmp_path, traced_once, capsys
+):
+    if jax.default_backend() != "cpu":
+        pytest.skip("the hosts are CPUs, and an accelerator rounds differently")
 
-    def finish(process):
-        out, err = process.communicate()
-        assert process.returncode == 0, err
-        return out, err
+    def command(folder, steps):
+        return ["train", "debug", "seeds=2", f"steps={steps}", "--json", "--out", str(tmp_path / folder)]
 
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         joining = "--coordinator", f"127.0.0.1:{free.getsockname()[1]}", "--processes", 2, "--process-id"
     # Four devices: the seeds go to different hosts, and each splits its batches over two devices.
-    hosts = [start("hosts", 640, *joining, host, devices=2) for host in range(2)]
-    (out, err), (other_out, _) = map(finish, hosts)
+    devices = {"JAX_NUM_CPU_DEVICES": "2"}
+    hosts = [start_dczero(*command("hosts", 640), *joining, host, environment=devices) for host in range(2)]
+    (out, err), (other_out, other_err) = (host.communicate() for host in hosts)
+    assert [host.returncode for host in hosts] == [0, 0], err + other_err
     assert "4 × CPU on 2 hosts" in err and json.loads(out)["steps"] == 640 and not other_out
 
-    finish(start("alone", 1280))
-    assert "Resuming at step 640" in finish(start("hosts", 1280))[1]
+    assert main(command("alone", 1280)) == main(command("hosts", 1280)) == 0
+    assert "Resuming at step 640" in capsys.readouterr().err
     alone, spread = (pd.read_csv(tmp_path / folder / "metrics.csv") for folder in ("alone", "hosts"))
     assert alone.step.tolist() == spread.step.tolist() == [0, 0, 640, 640, 1280, 1280]
     np.testing.assert_allclose(spread.eval_return, alone.eval_return, rtol=0.02)
