@@ -1,4 +1,5 @@
 import copy
+import gc
 import os
 import shutil
 import subprocess
@@ -21,7 +22,14 @@ def pytest_configure(config):
             # Three times as quick to compile. Newer versions abort on this flag.
             flags.insert(0, "--xla_cpu_use_fusion_emitters=false")
         os.environ["XLA_FLAGS"] = " ".join(flags)
+    # Tracing makes millions of objects that last, and the collector would keep walking over them.
+    gc.set_threshold(100_000)
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+def pytest_collection_modifyitems(items):
+    # It trains for a minute. Left to the end, it would run while the other workers idle.
+    items.sort(key=lambda item: item.path.name != "test_examples.py")
 
 
 @pytest.fixture(scope="module")

@@ -2,6 +2,13 @@ seeds:
 - 0
 - 1
 - 2
+- 3
+- 4
+- 5
+- 6
+- 7
+- 8
+- 9
 steps: 102400
 env:
   dynamics: null

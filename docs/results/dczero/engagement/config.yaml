@@ -6,6 +6,7 @@ steps: 49152
 env:
   dynamics: null
   model: engagement
+  factory: null
   horizon: null
   alpha: null
   temperature: null
@@ -22,6 +23,9 @@ agent:
   name: dczero
   discount: 0.997
   optimism: 1.0
+  learn_alpha: false
+  alpha: null
+  sigma: estimate
   history: 30
   history_network: transformer
   history_layers: 1
@@ -53,6 +57,7 @@ learner:
   value_weight: 30.0
   policy_weight: 0.1
   consistency_weight: 1.0
+  context_weight: 1.0
 optimizer:
   learning_rate: 0.003
   decay_steps: 49152
