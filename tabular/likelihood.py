@@ -75,7 +75,9 @@ def maximise_likelihood(expand: Callable[[Array], Expansion], start: Array, boun
         # Even the last step is checked: where the softmax is flat, one that promises little can be long.
         last, evaluations = search.gain <= _SMALLEST_GAIN, search.evaluations + 1
         accepted = _Search(candidate, here.loss, step, gain, evaluations, last)
-        shortened = _Search(search.features, search.loss, search.step / 4, search.gain / 4, evaluations, last)
+        shortened = search._replace(
+            step=search.step / 4, gain=search.gain / 4, evaluations=evaluations, finished=last
+        )
         allowed = search.loss * (1 + _LOSS_ROUNDING) + last * _SMALLEST_GAIN
         better = (here.loss <= allowed) & jnp.isfinite(gain)
         return jax.tree.map(lambda yes, no: jnp.where(better, yes, no), accepted, shortened)
