@@ -42,7 +42,9 @@ def traced_once():
 
     def build(config, env):
         key = config.model_dump_json(exclude={"steps"})
-        trainer = copy.copy(trainers.setdefault(key, Trainer(config, env)))
+        if key not in trainers:
+            trainers[key] = Trainer(config, env)
+        trainer = copy.copy(trainers[key])
         trainer.config = config
         return trainer
 
