@@ -1,7 +1,7 @@
 """Means with 95% intervals."""
 
 import numpy as np
-import scipy.stats
+import scipy.special
 from numpy.typing import ArrayLike
 
 
@@ -11,4 +11,4 @@ def mean_interval(samples: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     mean, count = samples.mean(0), len(samples)
     if count < 2:
         return mean, np.full_like(mean, np.nan)
-    return mean, scipy.stats.t.ppf(0.975, count - 1) * samples.std(0, ddof=1) / np.sqrt(count)
+    return mean, scipy.special.stdtrit(count - 1, 0.975) * samples.std(0, ddof=1) / np.sqrt(count)

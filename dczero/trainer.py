@@ -1,8 +1,7 @@
 """Compiles any agent's acting and learning once, for all seeds and devices. Arrays start with [seeds]."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from importlib import metadata
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -15,7 +14,9 @@ from jax.sharding import PartitionSpec as P
 from dczero.agent import BATCH_AXIS, Agent
 from dczero.diagnostics import diagnose
 from dczero.keys import Stream, stream_key
+from dczero.programs import Program
 from dczero.rollout import agent_actor, at_every_step, play_episode
+from dczero.templates import Template
 from dczero.trajectory import Trajectory
 from envs.dcmdp import Environment
 from envs.errors import InputError
@@ -36,42 +37,55 @@ class Trainer:
     """An iteration plays `episodes` whole episodes side by side, then hands them to the agent.
 
     `batch_sizes` names any batches that the agent splits along `BATCH_AXIS`, for the check that they divide.
-    `compiles_quickly` chooses a CPU compiler that takes a third of the time, where JAX has one.
+    The templates' numbers are arguments of the compiled programs, so runs that differ in them compile once.
     """
 
     def __init__(
         self,
-        agent: Agent,
-        env: Environment,
+        agent: Template[Agent],
+        env: Template[Environment],
         seeds: Sequence[int],
         episodes: int,
         batch_sizes: Mapping[str, int] | None = None,
-        compiles_quickly: bool = False,
+        runs_briefly: bool = False,
     ) -> None:
-        self.agent, self.env, self.episodes = agent, env, episodes
+        self.agent, self.env, self.episodes = agent.value, env.value, episodes
+        self._templates, self._numbers = (agent, env), (agent.values, env.values)
         self.seeds = np.array(seeds, np.int32)
-        self.steps_per_iteration = episodes * env.spec.horizon
+        self.steps_per_iteration = episodes * self.env.spec.horizon
         sizes = {"actor.episodes": episodes, **(batch_sizes or {})}
         self.mesh = Mesh(arrange_devices(len(seeds), jax.devices(), sizes), (SEED_AXIS, BATCH_AXIS))
         # A CPU is fastest with one seed's data in its cache; an accelerator with all at once.
         self.seeds_take_turns = self.mesh.devices.flat[0].platform == "cpu"
-        # Later versions of jaxlib have dropped this option.
-        older = compiles_quickly and self.seeds_take_turns and metadata.version("jaxlib").startswith("0.10.")
-        self._options: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False} if older else {}
-        quick = self._options | {"xla_backend_optimization_level": 0}
-        self.compiled_init = self._compile(self._init, 1, 0, outputs=P(SEED_AXIS), compiler_options=quick)
-        self.compiled_play = self._compile(self._play, per_seed=2, shared=3, outputs=(P(SEED_AXIS), P(), P()))
-        self.compiled_learn = self._compile(self._learn, 3, 1, outputs=(P(SEED_AXIS), P()), donate_argnums=0)
+        self.compiled_init = self._compile(self._init, 1, 0, P(SEED_AXIS), runs_briefly=True)
+        self.compiled_play = self._compile(self._play, 2, 3, (P(SEED_AXIS), P(), P()), runs_briefly)
+        self.compiled_learn = self._compile(
+            self._learn, 3, 1, (P(SEED_AXIS), P()), runs_briefly, donate_argnums=0
+        )
+
+    def start_compiling(self) -> None:
+        """All that training needs then compiles side by side, and beside the caller's next steps."""
+        self.compiled_init.start(self.seeds, self._numbers)
+        for program, arguments in self.programs():
+            program.start(*arguments)
+
+    def programs(self) -> Iterator[tuple[Program, tuple[Any, ...]]]:
+        """Playing and learning, each with the shapes of its arguments."""
+        learnt, count = self.shapes(), np.uint32(0)
+        playing = learnt.weights, self.seeds, count, count, np.bool_(True), self._numbers
+        yield self.compiled_play, playing
+        episodes = self.compiled_play.shapes(*playing)[0]
+        yield self.compiled_learn, (learnt, episodes, self.seeds, count, self._numbers)
 
     def init(self) -> Learnt:
-        return self.compiled_init(self._spread(self.seeds))
+        return self.compiled_init(self._spread(self.seeds), self._numbers)
 
     def iterate(self, learnt: Learnt, iteration: int) -> tuple[Learnt, Measures]:
         """`learnt` is donated, and cannot be used again."""
         first = iteration * self.episodes
         episodes, measures = self._play_batch(learnt.weights, self.seeds, Stream.ACTING, first)
         learnt, metrics = self.compiled_learn(
-            learnt, episodes, self._spread(self.seeds), np.uint32(iteration)
+            learnt, episodes, self._spread(self.seeds), np.uint32(iteration), self._numbers
         )
         return learnt, {"train_return": measures["return"].mean(1)} | jax.device_get(metrics)
 
@@ -92,7 +106,7 @@ class Trainer:
         return jax.tree.map(lambda *parts: np.concatenate(parts, axis=1)[:, :episodes], *batches)
 
     def shapes(self) -> Learnt:
-        return self.compiled_init.eval_shape(self.seeds)
+        return self.compiled_init.shapes(self.seeds, self._numbers)
 
     def place(self, tree: Any) -> Any:
         """Spreads whole arrays over the devices, however many there were when they were saved."""
@@ -105,7 +119,7 @@ class Trainer:
         # Training and evaluation differ only in run-time values, so they share one compiled program.
         explore = np.bool_(stream == Stream.ACTING)
         episodes, measures, faults = self.compiled_play(
-            weights, self._spread(seeds), np.uint32(stream), np.uint32(first % 2**32), explore
+            weights, self._spread(seeds), np.uint32(stream), np.uint32(first % 2**32), explore, self._numbers
         )
         refuse_faults(self.env.spec, np.asarray(faults), "the agent")
         return episodes, jax.device_get(measures)
@@ -114,17 +128,26 @@ class Trainer:
         sharding = NamedSharding(self.mesh, P(SEED_AXIS))
         return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)
 
-    def _init(self, seed: Array) -> Learnt:
+    def _init(self, agent: Agent, env: Environment, seed: Array) -> Learnt:
         key = stream_key(seed, Stream.INIT, 0)
-        return _firm(Learnt(*self.agent.init(key, self.env.observe(self.env.reset(key)))))
+        return _firm(Learnt(*agent.init(key, env.observe(env.reset(key)))))
 
-    def _play(self, weights: Any, seed: Array, stream: Array, first: Array, explore: Array) -> Any:
+    def _play(
+        self,
+        agent: Agent,
+        env: Environment,
+        weights: Any,
+        seed: Array,
+        stream: Array,
+        first: Array,
+        explore: Array,
+    ) -> Any:
         def play(number: Array) -> tuple[Trajectory, dict[str, Array], Array]:
-            actor = agent_actor(self.env, self.agent, weights, explore)
-            episode, trace = play_episode(self.env, actor, stream_key(seed, stream, number))
+            actor = agent_actor(env, agent, weights, explore)
+            episode, trace = play_episode(env, actor, stream_key(seed, stream, number))
             return (
                 episode,
-                diagnose(episode, trace, self.agent.discount),
+                diagnose(episode, trace, agent.discount),
                 first_fault(trace.fault, episode.action),
             )
 
@@ -133,40 +156,61 @@ class Trainer:
         return jax.lax.all_gather(jax.vmap(play)(share), BATCH_AXIS, tiled=True)
 
     def _learn(
-        self, learnt: Learnt, episodes: Trajectory, seed: Array, iteration: Array
+        self,
+        agent: Agent,
+        env: Environment,
+        learnt: Learnt,
+        episodes: Trajectory,
+        seed: Array,
+        iteration: Array,
     ) -> tuple[Learnt, dict[str, Array]]:
         key = stream_key(seed, Stream.LEARNING, iteration)
-        weights, state, metrics = self.agent.learn(*learnt, at_every_step(episodes), key)
+        weights, state, metrics = agent.learn(*learnt, at_every_step(episodes), key)
         # The last update can ruin the weights while every loss is still finite.
         squares = [jnp.sum(jnp.square(jnp.asarray(part, float))) for part in jax.tree.leaves(weights)]
         norm = jnp.sqrt(jnp.array(squares).sum())
         return _firm(Learnt(weights, state)), {**metrics, "weight_norm": norm}
 
     def _compile(
-        self, function: Callable[..., Any], per_seed: int, shared: int, outputs: Any, **options: Any
-    ) -> Any:
-        """Runs `function` for every seed. Its first `per_seed` arguments have a seed axis."""
+        self,
+        function: Callable[..., Any],
+        per_seed: int,
+        shared: int,
+        outputs: Any,
+        runs_briefly: bool,
+        **options: Any,
+    ) -> Program:
+        """Runs `function` for every seed. Its first `per_seed` arguments have a seed axis.
+
+        The program takes the numbers last, and `function` gets the agent and the environment first.
+        """
 
         def local_seeds(*arguments: Any) -> Any:
+            filled = [
+                each.filled(values) for each, values in zip(self._templates, arguments[-1], strict=True)
+            ]
+
             def one_seed(own: Any) -> Any:
                 # GPUs and TPUs round products to 3 digits by default. A value near 100 would then be off by
                 # more than the gap between two actions.
                 with jax.default_matmul_precision("highest"):
-                    return function(*own, *arguments[per_seed:])
+                    return function(*filled, *own, *arguments[per_seed:-1])
 
             if self.seeds_take_turns:
                 return jax.lax.map(one_seed, arguments[:per_seed])
             return jax.vmap(one_seed)(arguments[:per_seed])
 
-        inputs = (P(SEED_AXIS),) * per_seed + (P(),) * shared
+        inputs = (P(SEED_AXIS),) * per_seed + (P(),) * (shared + 1)
         sharded = jax.shard_map(
             local_seeds, mesh=self.mesh, in_specs=inputs, out_specs=P(SEED_AXIS), check_vma=False
         )
         in_shardings, out_shardings = jax.tree.map(
             lambda spec: NamedSharding(self.mesh, spec), (inputs, outputs)
         )
-        options = {"compiler_options": self._options} | options
-        return jax.jit(sharded, in_shardings=in_shardings, out_shardings=out_shardings, **options)
+        known = [each.identity for each in self._templates]
+        identity = repr((function.__name__, self.episodes, *known)) if all(known) else None
+        options |= {"in_shardings": in_shardings, "out_shardings": out_shardings}
+        return Program(sharded, identity, runs_briefly, **options)
 
 
 def arrange_devices(seeds: int, devices: Sequence[Any], batch_sizes: Mapping[str, int]) -> np.ndarray:

@@ -16,6 +16,7 @@ from envs.user_imports import NOT_THE_USERS, importing_beside
 
 SHIPPED = {"driver": f"{Path(__file__).with_name('driver.py')}:make"}  # factories
 MAX_BYTES = 10_000_000
+MODULE_PREFIX = "dczero_user_code_"
 _module_numbers = itertools.count()
 
 
@@ -38,7 +39,7 @@ class UserCode:
 
     def load(self) -> Callable[..., Any]:
         """Runs the file, and gives the function or class."""
-        module = types.ModuleType(f"dczero_user_code_{next(_module_numbers)}")
+        module = types.ModuleType(f"{MODULE_PREFIX}{next(_module_numbers)}")
         module.__file__ = str(self.path)
         # Dataclasses look their module up by name.
         sys.modules[module.__name__] = module

@@ -11,6 +11,7 @@ LAYERS = [
     ["tabular"],
     ["dczero.config", "dczero.intervals", "dczero.plurals", "dczero.tabular_models"],
     ["dczero.trajectory", "dczero.agent", "dczero.slate", "dczero.layers", "dczero.keys"],
+    ["dczero.templates", "dczero.programs"],
     ["dczero.rollout", "dczero.diagnostics", "dczero.agent_contract", "dczero.trainer"],
     ["dczero.history"],
     ["dczero.agents"],

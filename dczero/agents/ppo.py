@@ -10,7 +10,6 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
-import rlax
 from jax import Array
 from pydantic import Field
 
@@ -169,6 +168,8 @@ class PPO(Agent):
 
 def advantages(reward: Array, value: Array, valid: Array, discount: float, gae_lambda: float) -> Array:
     """Generalised advantages of one episode, whose last step is worth its reward alone. All are [H]."""
+    import rlax  # half a second, which a run whose programs are kept never spends
+
     chex.assert_rank(reward, 1)
     chex.assert_equal_shape([reward, value, valid])
     discounts = discount * jnp.append(valid[1:], False)
@@ -277,8 +278,8 @@ class Network(nn.Module):
         rate = self.value(
             nn.relu(self.value_hidden(jnp.concatenate([hidden.max(0), hidden.mean(0), state])))
         )[0]
-        steps_left = left if self.discount == 1 else (1 - self.discount**left) / (1 - self.discount)
-        return logits, rate * steps_left, context_logits
+        discounted = (1 - self.discount ** left.astype(float)) / jnp.maximum(1 - self.discount, 1e-30)
+        return logits, rate * jnp.where(self.discount == 1, left, discounted), context_logits
 
 
 def _goes_by_index(observation: Observation) -> bool:

@@ -1,4 +1,9 @@
-"""From the name of a shipped agent to the agent."""
+"""From the name of a shipped agent to the agent, and to its template."""
+
+import dataclasses
+import inspect
+from collections.abc import Mapping
+from typing import Any
 
 from dczero.agent import Agent
 from dczero.agents.forecast.agent import ForecastAgent
@@ -11,7 +16,8 @@ from dczero.agents.muzero.model import LatentModel
 from dczero.agents.muzero.muzero import MuZero
 from dczero.agents.ppo import PPO
 from dczero.config.options import as_keywords
-from dczero.config.train import TrainConfig
+from dczero.config.train import AGENTS, TrainConfig
+from dczero.templates import SPEC_NUMBERS, Template, spec_identity
 from envs.dcmdp import Spec
 
 LATENT_MODELS: dict[str, type[LatentModel]] = {
@@ -21,6 +27,15 @@ LATENT_MODELS: dict[str, type[LatentModel]] = {
     "gru_muzero": GruMuZero,
     "hybrid": Hybrid,
 }
+_SECTIONS = {"agent", "network", "ensemble", "forecast", "search", "actor", "learner", "optimizer"}
+# The real numbers that change no shape in a MuZero.
+_OPEN_KEYS = (
+    *("agent.discount", "agent.optimism", "agent.alpha", "actor.epsilon", "search.value_scale"),
+    *(f"learner.{loss}_weight" for loss in ("reward", "value", "policy", "consistency", "context")),
+    *(f"optimizer.{key}" for key in ("learning_rate", "final_share", "weight_decay", "max_grad_norm")),
+    *("learner.td_lambda", "ensemble.learning_rate"),
+)
+_SWITCHES = "agent.optimism", "actor.epsilon"  # at 0, the forecast recipe leaves a part out
 
 
 def shipped_agent(config: TrainConfig, spec: Spec) -> Agent:
@@ -29,3 +44,49 @@ def shipped_agent(config: TrainConfig, spec: Spec) -> Agent:
     if config.agent.name in LATENT_MODELS:
         return MuZeroAgent(LATENT_MODELS[config.agent.name].create(config, spec))
     return PPO(spec, **as_keywords("agent.options", config.agent.options, PPO, taken=["spec"]))
+
+
+def agent_template(agent: Agent, config: TrainConfig) -> Template[Agent]:
+    """`agent` is the one that `config` names. A user's own is compiled as it is."""
+    if config.agent.name not in AGENTS:
+        return Template.fixed(agent)
+    spec, is_ppo = agent.spec, config.agent.name == "ppo"
+    settings = _ppo_settings(config, spec) if is_ppo else _muzero_settings(config)
+    opened = [key for key, value in settings.items() if _is_open(key, value, config)]
+    numbers = {key: settings.pop(key) for key in opened} | {key: getattr(spec, key) for key in SPEC_NUMBERS}
+
+    def build(numbers: Mapping[str, Any]) -> Agent:
+        told = dataclasses.replace(spec, **{key: numbers[key] for key in SPEC_NUMBERS})
+        if is_ppo:
+            return PPO(told, **settings, **{key: numbers[key] for key in opened})
+        varied = config
+        for key in opened:
+            section, name = key.split(".")
+            # `model_copy` checks nothing, so a section can hold an array.
+            changed = getattr(varied, section).model_copy(update={name: numbers[key]})
+            varied = varied.model_copy(update={section: changed})
+        return shipped_agent(varied, told)
+
+    return Template(agent, numbers, build, repr((config.agent.name, settings, spec_identity(spec))))
+
+
+def _ppo_settings(config: TrainConfig, spec: Spec) -> dict[str, Any]:
+    given = inspect.signature(PPO).bind(
+        spec, **as_keywords("agent.options", config.agent.options, PPO, ["spec"])
+    )
+    given.apply_defaults()
+    return {key: value for key, value in given.arguments.items() if key != "spec"}
+
+
+def _muzero_settings(config: TrainConfig) -> dict[str, Any]:
+    sections = config.model_dump(include=_SECTIONS)
+    return {f"{name}.{key}": value for name, section in sections.items() for key, value in section.items()}
+
+
+def _is_open(key: str, value: Any, config: TrainConfig) -> bool:
+    if not isinstance(value, float):
+        return False
+    if config.agent.forecasts:
+        # Its number of updates is worked out as it runs.
+        return key in (*_OPEN_KEYS, "learner.replay_ratio") and not (key in _SWITCHES and value == 0)
+    return key in _OPEN_KEYS or config.agent.name == "ppo"

@@ -5,6 +5,7 @@ A command's module has `add_arguments(parser)` and `run(args)`. It imports JAX, 
 """
 
 import argparse
+import gc
 import importlib
 import sys
 import warnings
@@ -12,6 +13,7 @@ from collections.abc import Sequence
 from importlib import metadata
 from typing import NoReturn
 
+from dczero.runs.own_source import mark_as_command
 from dczero.runs.stopping import Diverged, Stopped
 from dczero.runs.terminal import tolerate_any_encoding
 from envs.errors import InputError
@@ -42,6 +44,10 @@ class _Parser(argparse.ArgumentParser):
 def main(argv: Sequence[str] | None = None) -> int:
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"  # type: ignore[assignment]
     tolerate_any_encoding()
+    if argv is None:
+        mark_as_command()
+        # Importing and tracing make millions of objects that last, and the collector would keep walking them.
+        gc.set_threshold(100_000)
     argv = sys.argv[1:] if argv is None else list(argv)
     name = _command_parser().parse_args(argv[:1]).command
     command = importlib.import_module(f"dczero.cli.{name}")

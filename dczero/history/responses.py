@@ -94,7 +94,7 @@ class ResponseModel:
     def effect(self, weights: Any, traces: Array, drive: Array) -> tuple[Array, Array]:
         """An event turns the traces into `decays * traces + added`. These are the two."""
         if self.recurrence == "gru":
-            slow = np.concatenate([self._first_decay_logits, np.zeros(2 * self.traces)])
+            slow = jnp.pad(self._first_decay_logits, (0, 2 * self.traces))
             traces = jnp.broadcast_to(traces, (*drive.shape[:-1], self.traces))
             decays, added = gru_event(traces / FIRST_GAIN, drive + slow, weights["recurrent"])
             return decays, FIRST_GAIN * added
@@ -138,10 +138,10 @@ class ResponseModel:
         return -jnp.sum(drawn * jax.nn.log_softmax(logits), axis=-1)
 
     @property
-    def _first_decay_logits(self) -> np.ndarray:
+    def _first_decay_logits(self) -> Array:
         longest = max(self.spec.horizon, 4)
-        told = 1 / max(1 - self.spec.alpha, 0.25 / longest)
-        return np.log(np.append(max(told, 1.05), np.geomspace(2, longest, self.traces - 1)) - 1)
+        told = 1 / jnp.maximum(1 - self.spec.alpha, 0.25 / longest)
+        return jnp.log(jnp.append(jnp.maximum(told, 1.05), np.geomspace(2, longest, self.traces - 1)) - 1)
 
     def _new_network(self, key: Array, shown: Shown, outputs: int, with_context: bool) -> dict[str, Any]:
         keys, wide, size = jax.random.split(key, 7), self.members * self.width, shown.rows.shape[-1]

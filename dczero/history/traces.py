@@ -27,6 +27,12 @@ def repeat(traces: Array, decays: Array, added: Array, times: Array) -> Array:
     return jnp.exp(times * rate) * traces + jnp.expm1(times * rate) / jnp.expm1(rate) * added
 
 
+def discounted_steps(steps: Array, discount: float) -> Array:
+    """1 + γ + γ² + …, with this many terms."""
+    steps = steps.astype(float)
+    return jnp.where(discount == 1, steps, (1 - discount**steps) / jnp.maximum(1 - discount, 1e-30))
+
+
 def gru_event(traces: Array, drive: Array, recurrent: Array) -> tuple[Array, Array]:
     """A GRU's step as the decays and the additions of an event, both [..., K].
 

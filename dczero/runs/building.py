@@ -5,10 +5,11 @@ from typing import cast
 
 from dczero.agent import Agent
 from dczero.agents.muzero.agent import MuZeroAgent
-from dczero.agents.shipped import shipped_agent
+from dczero.agents.shipped import agent_template, shipped_agent
 from dczero.config.options import as_keywords
 from dczero.config.train import TrainConfig
 from dczero.runs.memory import check_memory
+from dczero.templates import env_template
 from dczero.trainer import Trainer
 from envs.dcmdp import Environment, Spec
 from envs.errors import InputError
@@ -29,9 +30,15 @@ def build_trainer(
 
 
 def trainer_for(agent: Agent, env: Environment, config: TrainConfig) -> Trainer:
-    shown = cast(Environment, RevealedEnv(env)) if config.agent.is_oracle else env
+    shown = real = env_template(env)
+    if config.agent.is_oracle:
+        shown = real._replace(value=_revealed(env), build=lambda numbers: _revealed(real.build(numbers)))
     batch_sizes = agent.batch_sizes if isinstance(agent, MuZeroAgent) else {}
-    return Trainer(agent, shown, config.seeds, config.actor.episodes, batch_sizes, config.agent.forecasts)
+    return Trainer(agent_template(agent, config), shown, config.seeds, config.actor.episodes, batch_sizes)
+
+
+def _revealed(env: Environment) -> Environment:
+    return cast(Environment, RevealedEnv(env))
 
 
 def _users_agent(code: UserCode, config: TrainConfig, spec: Spec) -> Agent:

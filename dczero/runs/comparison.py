@@ -3,16 +3,19 @@
 import functools
 import math
 import numbers
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from dczero.intervals import mean_interval
 from dczero.keys import Stream, stream_key
+from dczero.programs import Program
 from dczero.rollout import Actor, play_episode, reference_actor
+from dczero.templates import Template, env_template
 from envs.dcmdp import Environment
 from envs.errors import InputError
 from envs.faults import first_fault, refuse_faults
@@ -25,28 +28,45 @@ def reference_returns(
     env: Environment, episodes: int, stream: Stream, seed: int = 0
 ) -> dict[str, np.ndarray]:
     """Each reference's returns, [episodes], on the episodes that `Trainer.evaluate` plays."""
-    references = env.references()
-    actors = {f"the reference '{name}'": reference_actor(each) for name, each in references.items()}
-    return dict(zip(references, paired_returns(env, actors, episodes, stream, seed), strict=True))
+
+    def actors(env: Environment) -> dict[str, Actor]:
+        return {f"the reference '{name}'": reference_actor(each) for name, each in env.references().items()}
+
+    returns = _paired_returns(env_template(env), actors, episodes, stream, seed)
+    return dict(zip(env.references(), returns, strict=True))
 
 
 def paired_returns(
     env: Environment, actors: Mapping[str, Actor], episodes: int, stream: Stream, seed: int
 ) -> np.ndarray:
     """[actors, episodes]. An actor's name is what messages call it."""
+    return _paired_returns(Template.fixed(env), lambda env: actors, episodes, stream, seed)
 
-    @jax.jit
-    @functools.partial(jax.vmap, in_axes=(None, 0), out_axes=1)
-    def play(seed: jax.Array, number: jax.Array) -> tuple[jax.Array, jax.Array]:
-        played = [play_episode(env, actor, stream_key(seed, stream, number)) for actor in actors.values()]
+
+def _paired_returns(
+    template: Template[Environment],
+    actors: Callable[[Environment], Mapping[str, Actor]],
+    episodes: int,
+    stream: Stream,
+    seed: int,
+) -> np.ndarray:
+    @functools.partial(jax.vmap, in_axes=(None, None, None, 0), out_axes=1)
+    def play(numbers: Array, stream: Array, seed: Array, episode: Array) -> tuple[Array, Array]:
+        env, key = template.filled(numbers), stream_key(seed, stream, episode)
+        with jax.default_matmul_precision("highest"):
+            played = [play_episode(env, actor, key) for actor in actors(env).values()]
         faults = [first_fault(trace.fault, episode.action) for episode, trace in played]
         return jnp.stack([episode.reward.sum() for episode, _ in played]), jnp.stack(faults)
 
+    env = template.value
+    program = Program(play, template.identity and f"references {template.identity}")
     size = episodes_at_once(env, min(episodes, EPISODES_AT_ONCE))
-    with jax.default_matmul_precision("highest"):
-        batches = [play(seed, first + np.arange(size)) for first in range(0, episodes, size)]
+    given = template.values, np.uint32(stream), np.int32(seed)
+    batches = [
+        program(*given, np.arange(first, first + size, dtype=np.int32)) for first in range(0, episodes, size)
+    ]
     returns, faults = (np.concatenate(parts, axis=1)[:, :episodes] for parts in zip(*batches, strict=True))
-    for name, own_returns, own_faults in zip(actors, returns, faults, strict=True):
+    for name, own_returns, own_faults in zip(actors(env), returns, faults, strict=True):
         refuse_faults(env.spec, own_faults, name)
         if not np.isfinite(own_returns).all():
             raise InputError(f"the return of {name} is not finite in float32; scale the rewards down")

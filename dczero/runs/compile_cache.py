@@ -8,12 +8,15 @@ import contextlib
 import hashlib
 import os
 import shutil
+from importlib import metadata
 from typing import Any
 
 import jax
 from jax._src import compilation_cache
 from jax._src.lru_cache import LRUCache
 
+from dczero.programs import Program
+from dczero.runs.own_source import LIBRARIES, source_checksum, source_is_as_shipped
 from dczero.runs.terminal import say
 from envs.cache_folder import cache_folder
 
@@ -36,6 +39,38 @@ def use_compilation_cache() -> None:
             return  # A read-only home costs compile time, and nothing else.
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_compilation_cache_max_size", COMPILATION_CACHE_BYTES)
+        if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+    if Program.kept is None and source_is_as_shipped():
+        with contextlib.suppress(OSError):
+            Program.kept = KeptTraces()
+
+
+class KeptTraces:
+    """Exported programs, beside the compiled ones. A key holds all that could change a trace."""
+
+    def __init__(self) -> None:
+        settings = jax.config.values
+        self._cache = CheckedCache(
+            settings["jax_compilation_cache_dir"], max_size=settings["jax_compilation_cache_max_size"]
+        )
+        flags = sorted(item for item in settings.items() if "cache" not in item[0])
+        versions = [metadata.version(name) for name in LIBRARIES]
+        self._setting = ascii((source_checksum(), versions, flags, jax.devices()[0].device_kind))
+
+    def get(self, key: str) -> bytes | None:
+        with contextlib.suppress(OSError):
+            if source_is_as_shipped():
+                return self._cache.get(self._name(key))
+        return None
+
+    def put(self, key: str, value: bytes) -> None:
+        with contextlib.suppress(OSError):
+            if source_is_as_shipped():
+                self._cache.put(self._name(key), value)
+
+    def _name(self, key: str) -> str:
+        return "trace-" + hashlib.sha256((self._setting + key).encode()).hexdigest()
 
 
 class CheckedCache(LRUCache):

@@ -8,7 +8,6 @@ from typing import Any
 
 from dczero.config.loading import dump_config
 from dczero.keys import Stream
-from dczero.logs.prediction import predict_returns
 from dczero.plurals import counted
 from dczero.runs import hosts, run_folder
 from dczero.runs.building import build_trainer, trainer_for
@@ -71,6 +70,8 @@ def run_training(launch: Launch) -> tuple[dict[str, Any], Environment, Trainer]:
             references, dict(zip(config.seeds, returns, strict=True))
         )
         if config.env.fit:
+            from dczero.logs.prediction import predict_returns
+
             weights = hosts.to_host(last.learnt.weights)
             results |= predict_returns(env, config.evaluation.episodes, 0, trainer, weights)
         recorder.finish(last.rows, results)

@@ -16,6 +16,7 @@ from dczero.agents.forecast.parts import RECURRENCES, Parts, Weights
 from dczero.agents.forecast.tree import Node, search
 from dczero.agents.forecast.units import View
 from dczero.config.train import TrainConfig
+from dczero.templates import is_zero
 from dczero.trajectory import Trajectory
 from envs.dcmdp import Observation, Spec, random_action
 from envs.logistic import context_logits
@@ -61,16 +62,14 @@ class ForecastAgent(Agent):
         mood, bonus, spread = jnp.where(step > 0, memory.mood, draws[-2:]), jnp.zeros(actions), None
         if traces is not None and self.has_box:
             spread = box_spread(parts, weights, offer, traces, seen)
-            bonus = (
-                box_bonus(parts, weights, offer, seen, spread, mood[0]) if config.agent.optimism else bonus
-            )
-        if config.forecast.counts and config.agent.optimism:
+            bonus = box_bonus(parts, weights, offer, seen, spread, mood[0]) if parts.is_optimistic else bonus
+        if config.forecast.counts and parts.is_optimistic:
             bonus += novelty_bonus(parts, weights, view, verdict, mood[0])
         logits = jnp.where(
             explore, (advantage + bonus) / _noise(weights, mood[1]), advantage / weights.usual_gap
         )
         action = jnp.argmax(logits - explore * jnp.log(-jnp.log(draws[:actions])))
-        if config.actor.epsilon:
+        if not is_zero(config.actor.epsilon):
             any_action = random_action(jax.random.fold_in(key, 1), actions, observation.available)
             action = jnp.where(explore & (draws[actions] < config.actor.epsilon), any_action, action)
         if parts.transitions and config.search.simulations:

@@ -16,6 +16,7 @@ from dczero.agents.forecast.transitions import Grid, Transitions
 from dczero.agents.forecast.units import Units, View
 from dczero.config.train import TrainConfig
 from dczero.history.responses import Recurrence, ResponseModel
+from dczero.templates import is_zero
 from envs.dcmdp import Observation, Spec
 
 RECURRENCES: dict[str, Recurrence] = {"dczero": "traces", "gru_muzero": "gru", "muzero": "last_step"}
@@ -88,9 +89,13 @@ class Parts:
         return self.imagines and self.stands_still and self.model.has_contexts and self.model.repeats
 
     @property
+    def is_optimistic(self) -> bool:
+        return not is_zero(self.config.agent.optimism)
+
+    @property
     def seeks_novelty(self) -> bool:
         """Beyond the present step, which is worth nothing unless choices steer the state."""
-        return self.config.forecast.counts and self.config.agent.optimism > 0 and self.spec.state_is_steered
+        return self.config.forecast.counts and self.is_optimistic and self.spec.state_is_steered
 
     def init(self, key: Array, view: View) -> Weights:
         model_key, critic_key, transition_key = jax.random.split(key, 3)

@@ -11,6 +11,7 @@ from jax import Array
 from dczero.agents.forecast.forecasts import Forecast, forecast
 from dczero.agents.forecast.model import Model, Offer
 from dczero.agents.forecast.units import View, squash, squashed
+from dczero.history.traces import discounted_steps
 from tabular.short_axes import largest, total
 
 LARGEST_WHOLE_SLATE = 64  # numbers
@@ -72,8 +73,8 @@ def situation_of(
         whole = jnp.concatenate([jnp.zeros(0), *(part.ravel() for part in slate if part is not None)])
         state += [whole] * (whole.size <= LARGEST_WHOLE_SLATE)
 
-    share, discount = left / spec.horizon, model.discount
+    share = left / spec.horizon
     state.append(jnp.stack([2 * share - 1, 2 * jnp.exp(-5 * share), 2 / left]))
-    steps_left = left if discount == 1 else (1 - discount**left) / (1 - discount)
+    steps_left = discounted_steps(left, model.discount)
     described = jnp.concatenate(state), jnp.column_stack(rows)
     return Situation(*described, reward[:, 0], reward @ seen.shares, going_on, available, steps_left), seen

@@ -17,6 +17,7 @@ from dczero.agents.muzero.networks.prediction import Predicted, Prediction, Slat
 from dczero.agents.muzero.networks.readers import StackMLP, StackTransformer
 from dczero.config.train import AgentConfig, TrainConfig
 from dczero.history.ensemble import Box, Ensemble, Members
+from dczero.history.traces import discounted_steps
 from dczero.layers import output_layer
 from dczero.slate import Item, Slate, describe_item, describe_pairs, pick
 from envs.dcmdp import Spec
@@ -198,8 +199,7 @@ class LatentModel(nn.Module):
         return jnp.concatenate([node.latent, jnp.stack([2 * share - 1, jnp.exp(-5 * share), 1 / left])])
 
     def discounted_steps_left(self, step: Array) -> Array:
-        left, discount = jnp.maximum(self.spec.horizon - step, 0), self.config.agent.discount
-        return left.astype(float) if discount == 1 else (1 - discount**left) / (1 - discount)
+        return discounted_steps(jnp.maximum(self.spec.horizon - step, 0), self.config.agent.discount)
 
     def evaluate(self, slate: EncodedSlate, action: Array, successor: Successor) -> Edge:
         """Q = r + γ V(s') of one successor."""

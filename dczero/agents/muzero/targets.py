@@ -3,7 +3,6 @@
 import chex
 import jax
 import jax.numpy as jnp
-import rlax
 from jax import Array
 
 from dczero.agents.muzero.memory import plant_root
@@ -48,6 +47,8 @@ def lambda_returns(reward: Array, value: Array, valid: Array, discount: float, t
     With the rewards above and an exact model, this is Q̄_t + γλ (G_{t+1} - V_{t+1}). That form diverges
     with a learnt model: it adds up, 1 / (1 - γλ) times, any bias of a latent successor's value.
     """
+    import rlax  # half a second, which a run whose programs are kept never spends
+
     chex.assert_rank(reward, 1)
     chex.assert_equal_shape([reward, value, valid])
     discounts = discount * jnp.append(valid[1:], False)

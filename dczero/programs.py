@@ -1,0 +1,131 @@
+"""Compiles a function in the background, once for each shape of its arguments.
+
+Tracing a training step takes seconds, and JAX's own cache spares only the compiler. So a function whose
+`identity` is known is exported, and the next command finds that export in `kept` and does not trace at all.
+"""
+
+import dataclasses
+import json
+import pkgutil
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from importlib import metadata
+from typing import Any, ClassVar, Protocol
+
+import jax
+
+
+class Store(Protocol):
+    def get(self, key: str) -> bytes | None: ...
+    def put(self, key: str, value: bytes) -> None: ...
+
+
+@dataclasses.dataclass
+class _Build:
+    traced: Any
+    compiled: Future | None = None
+
+
+class Program:
+    """Like `jax.jit(function, **options)`.
+
+    Args:
+        identity: tells apart all that `function` reads besides its arguments and our source, or None.
+        runs_briefly: whether compiling it well would take longer than that saves.
+    """
+
+    kept: ClassVar[Store | None] = None
+
+    def __init__(
+        self, function: Callable[..., Any], identity: str | None, runs_briefly: bool = False, **options: Any
+    ) -> None:
+        self.function, self._runs_briefly, self._options = function, runs_briefly, options
+        # An export is tied to the devices that it was traced on.
+        self._identity = identity if jax.device_count() == 1 else None
+        self._builds: dict[Any, _Build] = {}
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.start(*arguments).result()(*arguments)
+
+    def shapes(self, *arguments: Any) -> Any:
+        """Of the results. The arguments may be shapes too."""
+        return _shapes(self._build(arguments).traced.out_info)
+
+    def start(self, *arguments: Any) -> Future:
+        """Begins to compile, and returns before that is done."""
+        build = self._build(arguments)
+        if build.compiled is None:
+            compiler = ThreadPoolExecutor(1)
+            build.compiled = compiler.submit(build.traced.lower().compile, cpu_options(self._runs_briefly))
+            compiler.shutdown(wait=False)
+        return build.compiled
+
+    def _build(self, arguments: Any) -> _Build:
+        leaves, tree = jax.tree.flatten(arguments)
+        key = tree, *((part.shape, part.dtype) for part in leaves)
+        if key not in self._builds:
+            shapes = _shapes(arguments)
+            function = self._exported(shapes) if self._identity else self.function
+            self._builds[key] = _Build(jax.jit(function, **self._options).trace(*shapes))
+        return self._builds[key]
+
+    def _exported(self, shapes: Any) -> Callable[..., Any]:
+        """Used whether or not anything is kept, so that the first run and the later ones compile the same."""
+        leaves, tree = jax.tree.flatten(shapes)
+        key = ascii((self._identity, tree, leaves))
+        if entry := self.kept and self.kept.get(key):
+            header, _, body = entry.partition(b"\n")
+            outline, exported = json.loads(header), jax.export.deserialize(bytearray(body))
+        else:
+            outline = None
+
+            def flat(*leaves: Any) -> list[Any]:
+                nonlocal outline
+                results = self.function(*tree.unflatten(leaves))
+                outline = _outline(results)
+                return jax.tree.leaves(results)
+
+            exported = jax.export.export(jax.jit(flat))(*leaves)
+            if self.kept:
+                self.kept.put(key, json.dumps(outline).encode() + b"\n" + exported.serialize())
+        results = jax.tree.structure(_from_outline(outline))
+        return lambda *arguments: results.unflatten(exported.call(*jax.tree.leaves(arguments)))
+
+
+def cpu_options(runs_briefly: bool) -> dict[str, Any]:
+    """Our programs are hundreds of small loops. These compile them in 40% of the time, and as well."""
+    if jax.default_backend() != "cpu":
+        return {}
+    options = {
+        "xla_backend_optimization_level": int(not runs_briefly),
+        "xla_llvm_disable_expensive_passes": True,
+    }
+    # Later versions of jaxlib have dropped this option.
+    older = metadata.version("jaxlib").startswith("0.10.")
+    return options | ({"xla_cpu_use_fusion_emitters": False} if older else {})
+
+
+def _shapes(tree: Any) -> Any:
+    return jax.tree.map(lambda part: jax.ShapeDtypeStruct(part.shape, part.dtype), tree)
+
+
+def _outline(tree: Any) -> Any:
+    """A tree without its arrays, as JSON. `jax.export` would want every class registered, process-wide."""
+    if isinstance(tree, dict):
+        return {name: _outline(part) for name, part in tree.items()}
+    if isinstance(tree, tuple | list):
+        return [f"{type(tree).__module__}:{type(tree).__qualname__}", *map(_outline, tree)]
+    return None if tree is None else 0
+
+
+def _from_outline(outline: Any) -> Any:
+    if isinstance(outline, dict):
+        return {name: _from_outline(part) for name, part in outline.items()}
+    if not isinstance(outline, list):
+        return outline
+    name, *parts = outline
+    parts = list(map(_from_outline, parts))
+    if name.startswith("builtins:"):
+        return parts if name == "builtins:list" else tuple(parts)
+    assert name.startswith(("dczero.", "envs."))
+    return pkgutil.resolve_name(name)._make(parts)
