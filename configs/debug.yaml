@@ -8,3 +8,4 @@ search: {simulations: 6, max_depth: 2}
 actor: {episodes: 16}
 learner: {replay_episodes: 32, batch_size: 32, unroll: 1}
 evaluation: {every: 640, episodes: 64}
+compiler: {quick: true}

@@ -6,6 +6,7 @@ Tracing a training step takes seconds, and JAX's own cache spares only the compi
 
 import dataclasses
 import json
+import os
 import pkgutil
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -81,7 +82,7 @@ class Program:
 
             def flat(*leaves: Any) -> list[Any]:
                 nonlocal outline
-                results = self.function(*tree.unflatten(leaves))
+                results = self.function(*jax.tree.unflatten(tree, leaves))
                 outline = _outline(results)
                 return jax.tree.leaves(results)
 
@@ -89,7 +90,7 @@ class Program:
             if self.kept:
                 self.kept.put(key, json.dumps(outline).encode() + b"\n" + exported.serialize())
         results = jax.tree.structure(_from_outline(outline))
-        return lambda *arguments: results.unflatten(exported.call(*jax.tree.leaves(arguments)))
+        return lambda *arguments: jax.tree.unflatten(results, exported.call(*jax.tree.leaves(arguments)))
 
 
 def cpu_options(runs_briefly: bool) -> dict[str, Any]:
@@ -102,7 +103,8 @@ def cpu_options(runs_briefly: bool) -> dict[str, Any]:
     }
     # Later versions of jaxlib have dropped this option.
     older = metadata.version("jaxlib").startswith("0.10.")
-    return options | ({"xla_cpu_use_fusion_emitters": False} if older else {})
+    options |= {"xla_cpu_use_fusion_emitters": False} if older else {}
+    return {name: value for name, value in options.items() if name not in os.environ.get("XLA_FLAGS", "")}
 
 
 def _shapes(tree: Any) -> Any:

@@ -50,7 +50,8 @@ class Trainer:
         runs_briefly: bool = False,
     ) -> None:
         self.agent, self.env, self.episodes = agent.value, env.value, episodes
-        self._templates, self._numbers = (agent, env), (agent.values, env.values)
+        self._templates: tuple[Template[Any], ...] = agent, env
+        self._numbers = agent.values, env.values
         self.seeds = np.array(seeds, np.int32)
         self.steps_per_iteration = episodes * self.env.spec.horizon
         sizes = {"actor.episodes": episodes, **(batch_sizes or {})}

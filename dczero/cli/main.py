@@ -5,6 +5,7 @@ A command's module has `add_arguments(parser)` and `run(args)`. It imports JAX, 
 """
 
 import argparse
+import atexit
 import gc
 import importlib
 import sys
@@ -48,6 +49,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         mark_as_command()
         # Importing and tracing make millions of objects that last, and the collector would keep walking them.
         gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     argv = sys.argv[1:] if argv is None else list(argv)
     name = _command_parser().parse_args(argv[:1]).command
     command = importlib.import_module(f"dczero.cli.{name}")

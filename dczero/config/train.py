@@ -118,6 +118,13 @@ class CheckpointConfig(Section):
     """How many checkpoints are kept."""
 
 
+class CompilerConfig(Section):
+    """How the programs are compiled for a CPU."""
+
+    quick: bool = False
+    """Compiles in half the time, and runs about four times slower. Results differ by rounding."""
+
+
 class TrainConfig(Section):
     """One run: an agent, an environment and some seeds."""
 
@@ -136,6 +143,7 @@ class TrainConfig(Section):
     optimizer: OptimizerConfig = OptimizerConfig()
     evaluation: EvaluationConfig = EvaluationConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
+    compiler: CompilerConfig = CompilerConfig()
 
     @pydantic.model_validator(mode="after")
     def _sizes_fit(self) -> Self:

@@ -80,22 +80,31 @@ def run_cells(states: Sequence[CellState], folder: Path) -> None:
 
     A cell that fails does not stop the rest. One that another process holds fails with `InUse`.
     """
-    for state in states:
-        if state.error:
-            say(f"warning: cell {state.index} cannot run: {state.error}")
+    warn_of_failures(states)
     pending, pace = [state for state in states if state.pending], _Pace()
     with _signals_stop():
         for place, state in enumerate(pending):
-            with state.catching_failure(), _hold(state, folder):
-                # Another process may have finished it since the survey.
-                state.update()
-                if state.pending:
-                    left = pending[place:]
-                    to_go = f"{len(left):,} of {counted(len(states), 'cell')} to go{pace.time_left(left)}"
-                    say(f"{to_go}. Cell {state.index}: {state.cell.name}")
-                    _run(state, pace)
+            left = pending[place:]
+            to_go = f"{len(left):,} of {counted(len(states), 'cell')} to go{pace.time_left(left)}"
+            attend(state, folder, to_go, pace)
             if state.error and not isinstance(state.error, InUse) and state is not pending[-1]:
                 say(f"warning: cell {state.index} failed: {state.error}")
+
+
+def warn_of_failures(states: Sequence[CellState]) -> None:
+    for state in states:
+        if state.error:
+            say(f"warning: cell {state.index} cannot run: {state.error}")
+
+
+def attend(state: CellState, folder: Path, to_go: str, pace: "_Pace | None" = None) -> None:
+    """Holds one cell and runs it, and notes how that went in `state`."""
+    with state.catching_failure(), _hold(state, folder):
+        # Another process may have finished it since the survey.
+        state.update()
+        if state.pending:
+            say(f"{to_go}. Cell {state.index}: {state.cell.name}")
+            _run(state, pace or _Pace())
 
 
 def raise_failure(states: Sequence[CellState]) -> None:

@@ -1,11 +1,16 @@
 """The cells of `dczero sweep`. Each is an ordinary folder, filled by a command in a process of its own."""
 
 import contextlib
+import functools
+import json
 import subprocess
 import sys
 import tempfile
+import threading
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
+
+import psutil
 
 from dczero.config.grid import Point
 from dczero.config.loading import dump_config
@@ -17,12 +22,13 @@ from dczero.runs import run_folder
 from dczero.runs.folder import check_folder
 from dczero.runs.launch import Launch
 from dczero.runs.stopping import Stopped, deferred_signals
+from dczero.runs.terminal import say
 from dczero.tabular_models import build_model
 from envs.errors import InputError
 
 KIND = "sweep"
 DCZERO = (sys.executable, "-m", "dczero")
-_POLL_SECONDS = 0.1
+POLL_SECONDS = 0.1
 
 
 class SweepCell(Cell):
@@ -30,6 +36,32 @@ class SweepCell(Cell):
 
     def __init__(self, point: Point, sweep: Path) -> None:
         self.point, self.name, self.folder = point, point.name, sweep / point.name
+        self.bytes_now = self.peak_bytes = 0
+        self._prefix, self._stop = "", threading.Event()
+        self._began_at: int | None = None  # the iteration
+
+    @functools.cached_property
+    def kind(self) -> str:
+        """The same for cells that differ only in real numbers, and so need the same memory."""
+        config = self.point.config
+        if not isinstance(config, TrainConfig):
+            return self.name
+        settings = config.model_dump(mode="json")
+        if config.agent.name == "ppo":
+            settings["agent"]["options"] = _without_real_numbers(settings["agent"]["options"])
+        return json.dumps(_without_real_numbers(settings))
+
+    def run_beside(self, prefix: str, stop: threading.Event) -> None:
+        """Tells `run` that other cells share the terminal, and that another thread gets the signals."""
+        self._prefix, self._stop = prefix, stop
+
+    def shows_its_needs(self) -> bool:
+        """Whether it has trained for an iteration, and on the CPU: processes cannot share an accelerator."""
+        if self._began_at is None or self._saved_iteration() <= self._began_at:
+            return False
+        with contextlib.suppress(OSError, ValueError):
+            return json.loads((self.folder / run_folder.VERSIONS).read_bytes())[-1]["devices"].endswith("CPU")
+        return False
 
     def describe(self) -> dict[str, Any]:
         return {"folder": str(self.folder), "settings": self.point.settings}
@@ -52,12 +84,35 @@ class SweepCell(Cell):
             path = Path(scratch, "config.yaml")
             path.write_bytes(dump_config(config).encode())
             command = "regret" if isinstance(config, RegretConfig) else "train"
-            status = _call([*DCZERO, command, str(path), f"--out={self.folder}"], signals)
+            self._began_at = self._saved_iteration()
+            status = self._call([*DCZERO, command, str(path), f"--out={self.folder}"], signals)
         signals += [number for number in STOP_SIGNALS if status in (-number, 128 + number)]
         if signals:
             raise Stopped("run the same command to go on", signals[0])
         if status:
             raise ChildProcessError(f"exit status {status}" if status > 0 else f"killed by signal {-status}")
+
+    def _call(self, command: list[str], signals: list[int]) -> int:
+        """The command's exit status. Its output goes to standard error, with the progress."""
+        output = subprocess.PIPE if self._prefix else 2
+        with psutil.Popen(command, stdout=output, stderr=subprocess.STDOUT) as process:
+            relay = threading.Thread(target=_relay, args=(process.stdout or (), self._prefix))
+            relay.start()
+            try:
+                while process.poll() is None and not signals and not self._stop.wait(POLL_SECONDS):
+                    with contextlib.suppress(psutil.Error):
+                        self.bytes_now = process.memory_info().rss
+                    self.peak_bytes = max(self.peak_bytes, self.bytes_now)
+            finally:
+                # Never SIGINT: a terminal has sent the cell one, and a second would cut its save short.
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.terminate()
+                relay.join()
+            return int(process.wait())
+
+    def _saved_iteration(self) -> int:
+        names = [path.name for path in (self.folder / run_folder.CHECKPOINTS).glob("*")]
+        return max([0, *map(int, filter(str.isdecimal, names))])
 
 
 def _training_status(run: Path, config: TrainConfig) -> Status:
@@ -74,14 +129,14 @@ def _training_status(run: Path, config: TrainConfig) -> Status:
     )
 
 
-def _call(command: list[str], signals: list[int]) -> int:
-    """The command's exit status. Its output goes to standard error, with the progress."""
-    with subprocess.Popen(command, stdout=2) as process:
-        try:
-            while process.poll() is None and not signals:
-                with contextlib.suppress(subprocess.TimeoutExpired):
-                    process.wait(_POLL_SECONDS)
-        finally:
-            # Never SIGINT: a terminal has sent the cell one already, and a second would cut its save short.
-            process.terminate()
-        return process.wait()
+def _relay(lines: IO[bytes], prefix: str) -> None:
+    for line in lines:
+        say(prefix + line.decode(errors="replace").rstrip())
+
+
+def _without_real_numbers(settings: Any) -> Any:
+    if isinstance(settings, dict):
+        # Users' own options may set any size.
+        kept = "options", "replay_megabytes"
+        return {key: part if key in kept else _without_real_numbers(part) for key, part in settings.items()}
+    return None if isinstance(settings, float) else settings

@@ -13,12 +13,13 @@ def accumulate(first: Array, decays: Array, added: Array) -> Array:
 
     `added` is [T, ...]. `decays` broadcasts against it, so it may differ by trace and by event.
     """
+    # Decays that every event shares stay out of the scan, whose gradient would store them for each.
+    own = jnp.broadcast_to(decays, added.shape) if jnp.ndim(decays) == added.ndim else None
 
-    def step(traces: Array, event: tuple[Array, Array]) -> tuple[Array, Array]:
-        return event[0] * traces + event[1], traces
+    def step(traces: Array, event: tuple[Array | None, Array]) -> tuple[Array, Array]:
+        return (decays if event[0] is None else event[0]) * traces + event[1], traces
 
-    start = jnp.broadcast_to(first, added.shape[1:])
-    return jax.lax.scan(step, start, (jnp.broadcast_to(decays, added.shape), added))[1]
+    return jax.lax.scan(step, jnp.broadcast_to(first, added.shape[1:]), (own, added))[1]
 
 
 def repeat(traces: Array, decays: Array, added: Array, times: Array) -> Array:

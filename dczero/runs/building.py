@@ -34,7 +34,8 @@ def trainer_for(agent: Agent, env: Environment, config: TrainConfig) -> Trainer:
     if config.agent.is_oracle:
         shown = real._replace(value=_revealed(env), build=lambda numbers: _revealed(real.build(numbers)))
     batch_sizes = agent.batch_sizes if isinstance(agent, MuZeroAgent) else {}
-    return Trainer(agent_template(agent, config), shown, config.seeds, config.actor.episodes, batch_sizes)
+    sizes = config.seeds, config.actor.episodes, batch_sizes
+    return Trainer(agent_template(agent, config), shown, *sizes, runs_briefly=config.compiler.quick)
 
 
 def _revealed(env: Environment) -> Environment:

@@ -22,6 +22,7 @@ from envs.faults import first_fault, refuse_faults
 from envs.tracing import episodes_at_once
 
 EPISODES_AT_ONCE = 1024
+_BRIEF_WORK = 200_000
 
 
 def reference_returns(
@@ -59,7 +60,9 @@ def _paired_returns(
         return jnp.stack([episode.reward.sum() for episode, _ in played]), jnp.stack(faults)
 
     env = template.value
-    program = Program(play, template.identity and f"references {template.identity}")
+    # Only of shipped environments is it known that a step is cheap.
+    brief = bool(template.identity) and episodes * env.spec.horizon * env.spec.num_actions <= _BRIEF_WORK
+    program = Program(play, template.identity and f"references {template.identity}", brief)
     size = episodes_at_once(env, min(episodes, EPISODES_AT_ONCE))
     given = template.values, np.uint32(stream), np.int32(seed)
     batches = [

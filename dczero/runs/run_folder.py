@@ -81,7 +81,7 @@ def harmful_changes(stored: TrainConfig, config: TrainConfig) -> list[str]:
 
     def is_harmless(key: str, old: Any, new: Any) -> bool:
         grows = new >= old if key == "steps" else key == "seeds" and set(new) >= set(old)
-        return grows or key.startswith(("evaluation.", "checkpoint."))
+        return grows or key.startswith(("evaluation.", "checkpoint.", "compiler."))
 
     changes = changed_keys(stored, config).items()
     return [

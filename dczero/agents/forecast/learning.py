@@ -78,6 +78,16 @@ def practised_episodes(horizon: int) -> int:
     return max(8, round(PRACTICE_STEPS / horizon))
 
 
+def model_updates_due(parts: Parts, iterations: Array) -> Array:
+    return jnp.maximum(updates_due(parts, iterations, MODEL_UPDATES), 1)
+
+
+def practice_rounds_due(parts: Parts, iterations: Array) -> Array:
+    """A step costs in proportion to the actions, so fewer are practised where there are many."""
+    size = practised_episodes(parts.spec.horizon) * parts.spec.horizon
+    return updates_due(parts, iterations, PRACTISED_STEPS / size / (1 + parts.spec.num_actions / 64))
+
+
 def updates_due(parts: Parts, iterations: Array, per_root_step: float) -> Array:
     """How many the latest iteration owes. The first users teach the most, so the sum grows as a root."""
     steps = float(parts.config.actor.episodes * parts.spec.horizon) * (iterations - jnp.array([1.0, 0.0]))
@@ -140,7 +150,7 @@ def _fit_model(
         "transition": parts.transitions,
     }
     losses = dict.fromkeys(["reward", *filter(wanted.get, wanted)], jnp.zeros(()))
-    updates = jnp.maximum(updates_due(parts, state.iterations, MODEL_UPDATES), 1)
+    updates = model_updates_due(parts, state.iterations)
     model, moments, losses = jax.lax.fori_loop(
         0, updates, update, (weights.model, state.model_moments, losses)
     )
@@ -195,8 +205,7 @@ def _practise(
         mean = optax.incremental_update(critic, mean, share)
         return critic, moments, jax.tree.map(jnp.mean, losses), mean, _towards_median(usual_gap, gaps, valid)
 
-    # A step costs in proportion to the actions, so fewer are practised where there are many.
-    rounds = updates_due(parts, state.iterations, PRACTISED_STEPS / size / (1 + parts.spec.num_actions / 64))
+    rounds = practice_rounds_due(parts, state.iterations)
     start = state.critic, state.critic_moments, state.critic_losses, weights.critic, weights.usual_gap
     critic, moments, losses, mean, usual_gap = jax.lax.fori_loop(0, rounds, one_round, start)
     state = state._replace(critic=critic, critic_moments=moments, critic_losses=losses)

@@ -21,9 +21,10 @@ from dczero.agents.muzero.replay import (
     empty_replay,
     sample_episodes,
     sample_positions,
+    sample_replay,
 )
 from dczero.agents.muzero.search import Decision, Root, decide
-from dczero.agents.muzero.sizes import even_share, unrolls_at_once
+from dczero.agents.muzero.sizes import even_share, recalled_episodes, unrolls_at_once
 from dczero.agents.muzero.targets import value_targets
 from dczero.history.ensemble import Box, Event, Members
 from dczero.slate import pick
@@ -122,9 +123,10 @@ class MuZeroAgent(Agent):
         return descent.run(loss, members, state.ensemble_moments, slots)
 
     def train_model(self, key: Array, weights: Weights, state: LearnerState) -> tuple[Any, Moments, Losses]:
-        """Line 5 for the whole replay, then lines 6 and 7."""
-        model, config, replay = self.model.with_learnt_alpha(weights.ensemble), self.config, state.replay
-        slots = jnp.arange(config.learner.replay_episodes)
+        """Line 5 for the episodes that this iteration learns from, then lines 6 and 7."""
+        model, config = self.model.with_learnt_alpha(weights.ensemble), self.config
+        replay = sample_replay(jax.random.fold_in(key, 1), state.replay, recalled_episodes(config))
+        slots = jnp.arange(len(replay.value_target))
         recall = functools.partial(recall_episode, model, weights, replay.episodes)
         # By hand, since `lax.map` cannot batch the empty arrays of a single context.
         parts = jax.lax.map(

@@ -67,6 +67,14 @@ def sample_episodes(key: Array, replay: Replay, shape: tuple[int, ...]) -> Array
     return jax.random.randint(key, shape, 0, replay.filled)
 
 
+def sample_replay(key: Array, replay: Replay, size: int) -> Replay:
+    """A replay of `size` episodes drawn from this one, unless this one is no larger."""
+    if len(replay.value_target) <= size:
+        return replay
+    slots = sample_episodes(key, replay, (size,))
+    return Replay._make((*jax.tree.map(lambda part: part[slots], replay[:3]), jnp.int32(0), jnp.int32(size)))
+
+
 def sample_positions(key: Array, replay: Replay, shape: tuple[int, ...]) -> tuple[Array, Array]:
     """Slots and steps, uniform over the valid steps."""
     lengths = replay.episodes.valid.sum(-1)

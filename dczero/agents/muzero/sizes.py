@@ -5,6 +5,7 @@ import math
 import jax
 
 from dczero.agents.muzero.model import LatentModel
+from dczero.config.train import TrainConfig
 from dczero.slate import read_slate
 from envs.dcmdp import Observation
 
@@ -18,6 +19,14 @@ def positions_at_once(model: LatentModel) -> int:
 
 def unrolls_at_once(model: LatentModel) -> int:
     return max(1, NUMBERS_AT_ONCE // _unroll(model))
+
+
+def recalled_episodes(config: TrainConfig) -> int:
+    """The most that an iteration learns from, so that a larger replay costs it no more time.
+
+    They hold eight steps for each position that it draws, so few positions come twice.
+    """
+    return config.actor.episodes * math.ceil(8 * max(config.learner.replay_ratio, 1))
 
 
 def even_share(count: int, at_most: int) -> int:
