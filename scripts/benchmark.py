@@ -3,31 +3,42 @@
 import argparse
 import importlib
 import json
+import os
+import shutil
+import subprocess
+import tempfile
+from importlib import metadata
 from pathlib import Path
 
+import pandas as pd
 from benchmarks.rows import Row, run_python
 
 from dczero.runs.terminal import print_json, print_table, say
 
 # Each runs in a process of its own, so that none finds anything compiled and each has its own peak memory.
 MEASUREMENTS = {
-    "start-up": ("training", "start_up"),
-    "runs": ("training", "whole_runs"),
-    "half-gap": ("training", "time_to_half_the_gap"),
-    "search": ("training", "search_against_networks"),
-    "mujax": ("training", "against_mujax"),
-    "long-run": ("training", "long_run"),
-    "scaling": ("training", "scaling"),
-    "actions": ("training", "many_actions"),
-    "actions-memory": ("training", "memory_for_many_actions"),
+    "start-up": ("commands", "start_up"),
+    "debug": ("commands", "debug_run"),
+    "score": ("race", "time_to_the_score"),
+    "memorax": ("rivals", "against_memorax"),
+    "mujax": ("rivals", "against_mujax"),
+    "search": ("search", "search_against_networks"),
+    "arithmetic": ("arithmetic", "share_of_throughput"),
+    "scaling": ("scaling", "tenfold"),
+    "sweep": ("commands", "sweep_over_numbers"),
+    "serving": ("serving", "measure"),
+    "runs": ("commands", "whole_runs"),
+    "long-run": ("commands", "long_run"),
+    "actions-memory": ("commands", "memory_for_many_actions"),
     "rlberry": ("regret", "ucbvi_against_rlberry"),
     "regret": ("regret", "engagement_run"),
     "regret-scaling": ("regret", "tenfold_growth"),
     "embed": ("ratings", "measure"),
     "fit-cloze": ("logs", "cloze"),
     "fit": ("logs", "million_rows"),
-    "accelerator": ("training", "throughput"),
+    "accelerator": ("accelerator", "check_device"),
 }
+_OTHER_NAMES = {"half-gap": "score", "actions": "scaling"}
 
 
 def main() -> None:
@@ -36,27 +47,48 @@ def main() -> None:
         "names", nargs="*", metavar="NAME", help=f"of {', '.join(MEASUREMENTS)}; default: all but the last"
     )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument("--out", type=Path, metavar="FILE", help="add the rows to this CSV file as they come")
     parser.add_argument("--inner", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.inner:
         module, function = MEASUREMENTS[args.inner]
         print(json.dumps(getattr(importlib.import_module(f"benchmarks.{module}"), function)()))
         return
-    if unknown := set(args.names) - set(MEASUREMENTS):
+    names = [_OTHER_NAMES.get(name, name) for name in args.names] or list(MEASUREMENTS)[:-1]
+    if unknown := set(names) - set(MEASUREMENTS):
         parser.error(f"no measurement is called {min(unknown)}")
 
-    rows = [row for name in args.names or list(MEASUREMENTS)[:-1] for row in measure(name)]
+    machine, rows = describe_machine(), []
+    for name in names:
+        rows += (measured := measure(name))
+        if args.out:
+            table = pd.DataFrame([{"measurement": name} | row | machine for row in measured])
+            table.to_csv(args.out, mode="a", header=not args.out.exists(), index=False, float_format="%.4g")
     if args.json:
-        print_json({"rows": rows})
+        print_json({"rows": rows} | machine)
     else:
         columns = "measurement", "value", "target", "compile s", "peak GB", "note"
-        print_table("Benchmark", columns, [cells(row) for row in rows])
+        print_table(", ".join(machine.values()), columns, [cells(row) for row in rows])
 
 
 def measure(name: str) -> list[Row]:
     say(f"measuring {name}")
-    usage = run_python([str(Path(__file__)), "--inner", name], {})
+    with tempfile.TemporaryDirectory() as cache:
+        usage = run_python([str(Path(__file__)), "--inner", name], {"DCZERO_CACHE": cache})
     return [row | {"peak_gb": usage.peak_bytes / 1e9} for row in json.loads(usage.output.splitlines()[-1])]
+
+
+def describe_machine() -> dict[str, str]:
+    """Asks another process, so that this one holds no accelerator."""
+    devices = run_python(["-c", "from dczero.runs.hosts import describe_devices as d; print(d())"], {}).output
+    git = "git", "-C", str(Path(__file__).parent), "describe", "--always", "--dirty", "--abbrev=7"
+    commit = subprocess.run(git, capture_output=True, text=True).stdout.strip() if shutil.which("git") else ""
+    return {
+        "devices": devices.decode().strip(),
+        "cores": f"{os.cpu_count()} cores",
+        "jax": f"JAX {metadata.version('jax')}",
+        "commit": commit or "no commit",
+    }
 
 
 def cells(row: Row) -> list[str]:

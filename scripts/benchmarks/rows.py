@@ -39,8 +39,10 @@ def run_command(arguments: list[str], cache: Path, status: int = 0) -> Usage:
     return run_python(["-m", "dczero", *arguments], {"DCZERO_CACHE": str(cache)}, status)
 
 
-def run_python(arguments: list[str], variables: dict[str, str], status: int = 0) -> Usage:
-    command, environment = [sys.executable, *arguments], os.environ | variables
+def run_python(
+    arguments: list[str], variables: dict[str, str], status: int = 0, python: str = sys.executable
+) -> Usage:
+    command, environment = [python, *arguments], os.environ | variables
     environment.pop("JAX_COMPILATION_CACHE_DIR", None)
     started = time.perf_counter()
     errors = subprocess.DEVNULL if status else None

@@ -95,8 +95,8 @@ def main() -> None:
         states, keys = evaluation_episodes()
         return jax.lax.scan(step, (states, actor.initialize_carry((EPISODES, None))), keys)[1].sum(0).mean()
 
-    print(sum(part.size for part in jax.tree.leaves((state.actor_params, state.critic_params))))
-    race(train, lambda: float(mean_return(carried[0][1].actor_params)))
+    weights = sum(part.size for part in jax.tree.leaves((state.actor_params, state.critic_params)))
+    race(train, lambda: float(mean_return(carried[0][1].actor_params)), weights)
 
 
 if __name__ == "__main__":

@@ -54,7 +54,7 @@ def evaluation_episodes() -> tuple[State, Array]:
     return jax.vmap(begin, out_axes=(0, 1))(jnp.arange(EPISODES))
 
 
-def race(train: Callable[[], int], evaluate: Callable[[], float]) -> None:
+def race(train: Callable[[], int], evaluate: Callable[[], float], weights: int) -> None:
     """Trains until the goal or the limit, and prints one JSON line. Evaluations are not on the clock."""
     steps, best, stopped, evaluated_at, rounds = 0, -float("inf"), 0.0, 0.0, []
     seconds = 0.0
@@ -68,4 +68,5 @@ def race(train: Callable[[], int], evaluate: Callable[[], float]) -> None:
             best = max(best, evaluate())
             stopped += time.time() - began
     rate = sorted(rounds)[len(rounds) // 2]
-    print(json.dumps({"seconds": seconds, "steps": steps, "return": best, "steps_per_second": rate}))
+    reached = {"seconds": seconds, "steps": steps, "return": best}
+    print(json.dumps(reached | {"steps_per_second": rate, "weights": weights}))
