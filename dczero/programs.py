@@ -74,7 +74,7 @@ class Program:
         """Used whether or not anything is kept, so that the first run and the later ones compile the same."""
         leaves, tree = jax.tree.flatten(shapes)
         key = ascii((self._identity, tree, leaves))
-        if entry := self.kept and self.kept.get(key):
+        if self.kept is not None and (entry := self.kept.get(key)):
             header, _, body = entry.partition(b"\n")
             outline, exported = json.loads(header), jax.export.deserialize(bytearray(body))
         else:
@@ -87,10 +87,20 @@ class Program:
                 return jax.tree.leaves(results)
 
             exported = jax.export.export(jax.jit(flat))(*leaves)
-            if self.kept:
+            if self.kept is not None:
                 self.kept.put(key, json.dumps(outline).encode() + b"\n" + exported.serialize())
         results = jax.tree.structure(_from_outline(outline))
         return lambda *arguments: jax.tree.unflatten(results, exported.call(*jax.tree.leaves(arguments)))
+
+
+def remembered(identity: str | None, trace: Callable[[], Any]) -> Any:
+    """Plain numbers that it takes a trace to find, kept as the programs are."""
+    if identity is None or Program.kept is None:
+        return trace()
+    if entry := Program.kept.get(identity):
+        return json.loads(entry)
+    Program.kept.put(identity, json.dumps(found := trace()).encode())
+    return found
 
 
 def cpu_options(runs_briefly: bool) -> dict[str, Any]:

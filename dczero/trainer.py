@@ -64,6 +64,11 @@ class Trainer:
             self._learn, 3, 1, (P(SEED_AXIS), P()), runs_briefly, donate_argnums=0
         )
 
+    def identity(self, purpose: str) -> str | None:
+        """Under which a trace of this agent in this environment may be kept."""
+        known = [each.identity for each in self._templates]
+        return repr((purpose, self.episodes, *known)) if all(known) else None
+
     def start_compiling(self) -> None:
         """All that training needs then compiles side by side, and beside the caller's next steps."""
         self.compiled_init.start(self.seeds, self._numbers)
@@ -208,10 +213,8 @@ class Trainer:
         in_shardings, out_shardings = jax.tree.map(
             lambda spec: NamedSharding(self.mesh, spec), (inputs, outputs)
         )
-        known = [each.identity for each in self._templates]
-        identity = repr((function.__name__, self.episodes, *known)) if all(known) else None
         options |= {"in_shardings": in_shardings, "out_shardings": out_shardings}
-        return Program(sharded, identity, runs_briefly, **options)
+        return Program(sharded, self.identity(function.__name__), runs_briefly, **options)
 
 
 def arrange_devices(seeds: int, devices: Sequence[Any], batch_sizes: Mapping[str, int]) -> np.ndarray:

@@ -1,14 +1,16 @@
 """Refuses a run that cannot fit in memory, from its sizes alone."""
 
+import functools
 import math
 
 import jax
 
-from dczero.agent_contract import check_agent
+from dczero.agent_contract import Sizes, check_agent
 from dczero.agents.forecast.agent import ForecastAgent
 from dczero.agents.forecast.learning import practised_episodes
 from dczero.agents.muzero.agent import MuZeroAgent
 from dczero.agents.muzero.sizes import memory_needs
+from dczero.programs import remembered
 from dczero.trainer import SEED_AXIS, Trainer
 from envs.errors import InputError
 from envs.memory_limits import total_memory
@@ -35,7 +37,9 @@ def check_memory(trainer: Trainer, learns: bool) -> None:
         _refuse_if_too_large(trainer, played, {})
         # Tracing `learn` takes seconds, and a round of practice is a number of steps side by side.
         practises = isinstance(agent, ForecastAgent)
-        sizes = check_agent(agent, env, trainer.episodes, learns and not practises)
+        traces_learn = learns and not practises
+        check = functools.partial(check_agent, agent, env, trainer.episodes, traces_learn)
+        sizes = Sizes(*remembered(trainer.identity(f"sizes {traces_learn}"), check))
         if practises:
             sizes = sizes._replace(learning=practised_episodes(spec.horizon) * spec.horizon * sizes.playing)
         kept = {"the size of the agent's weights and state": 3 * sizes.kept}

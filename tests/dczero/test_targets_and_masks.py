@@ -17,7 +17,14 @@ from dczero.agents.muzero.losses import total_loss, unroll_losses
 from dczero.agents.muzero.memory import plant_root, remember
 from dczero.agents.muzero.networks.encoder import PairEncoder, attend
 from dczero.agents.muzero.recall import events, recall_episode, recall_memory
-from dczero.agents.muzero.replay import Episodes, Replay, add_episodes, empty_replay, sample_positions
+from dczero.agents.muzero.replay import (
+    Episodes,
+    Replay,
+    add_episodes,
+    empty_replay,
+    sample_positions,
+    sample_replay,
+)
 from dczero.agents.muzero.targets import lambda_returns, value_targets
 from dczero.agents.shipped import shipped_agent
 from dczero.config.loading import load_config
@@ -335,6 +342,16 @@ def test_the_replay_overwrites_its_oldest_episodes_and_samples_valid_steps_evenl
         np.add.at(counts, sample_positions(KEY, replay, (20_000,)), 1 / 20_000)
         np.testing.assert_allclose(counts, (np.arange(H) < np.array(held)[:, None]) / sum(held), atol=0.01)
         assert replay.filled == np.count_nonzero(held)
+
+
+def test_a_sample_of_a_large_replay_keeps_episodes_whole_and_draws_the_filled_slots_evenly():
+    number = jnp.arange(1000.0)[:, None]
+    episodes = Episodes(number, None, *[number] * 6)
+    replay = Replay(episodes, number, number, jnp.int32(4), jnp.int32(4))
+    drawn = sample_replay(jax.random.key(0), replay, 800)
+    assert all((part == drawn.value_target).all() for part in jax.tree.leaves(drawn[:3]))
+    np.testing.assert_allclose(np.bincount(drawn.value_target[:, 0].astype(int)), [200] * 4, atol=45)
+    assert drawn.filled == 800 and sample_replay(jax.random.key(0), replay, 1000) is replay
 
 
 def test_the_split_attention_is_a_softmax_over_contexts():

@@ -35,17 +35,20 @@ def two_iterations(trainer):
     return state, metrics | {"return": trainer.evaluate(state.weights, 20, Stream.TESTING)["return"]}
 
 
-def test_a_seed_fixes_a_run_and_nothing_compiles_twice(caplog):
+def test_a_seed_fixes_a_run_and_nothing_compiles_twice(caplog, request):
+    # For all threads, since the compiler has its own.
+    jax.config.update("jax_log_compiles", True)
+    request.addfinalizer(lambda: jax.config.update("jax_log_compiles", False))
     env = TabularEnv(load_model("two_moods"))
     trainer = debug_trainer(env, "seeds=[1,2]", "agent.name=hist_muzero", "agent.history=3")
-    with jax.log_compiles(), caplog.at_level(logging.WARNING):
+    with caplog.at_level(logging.WARNING):
         state, first = two_iterations(trainer)
-        assert caplog.text.count("Compiling jit(") == 3
+        assert caplog.text.count("Finished XLA compilation of jit(") == 3
         trainer.seeds = trainer.seeds[::-1].copy()
         _, swapped = two_iterations(trainer)
         restored = trainer.place(jax.device_get(state))
         trainer.iterate(restored, 2)
-        assert caplog.text.count("Compiling jit(local_seeds") == 3
+        assert caplog.text.count("Finished XLA compilation of jit(<lambda>") == 3
     assert first["value_loss"][0] != first["value_loss"][1]
     jax.tree.map(lambda a, b: np.testing.assert_array_equal(a, b[::-1]), first, swapped)
     assert all(part.is_deleted() for part in jax.tree.leaves(restored.state.replay) if part.size)
@@ -55,16 +58,11 @@ def test_a_seed_fixes_a_run_and_nothing_compiles_twice(caplog):
 def test_the_training_step_lowers_for_cuda_and_tpu_at_full_precision(name):
     trainer = debug_trainer(MovieLensEnv(horizon=4), "seeds=2", f"agent.name={name}")
     trainer.seeds_take_turns = False
-    state, number = trainer.shapes(), np.uint32(0)
-    playing = state.weights, trainer.seeds, number, number, np.bool_(True)
-    episodes, *_ = trainer.compiled_play.eval_shape(*playing)
-    steps = (
-        (trainer.compiled_play, playing),
-        (trainer.compiled_learn, (state, episodes, trainer.seeds, number)),
-    )
-    for function, arguments in steps:
+    for program, arguments in trainer.programs():
         leaves, tree = jax.tree.flatten(arguments)
-        flat = jax.jit(lambda *leaves, f=function, tree=tree: jax.tree.leaves(f(*tree.unflatten(leaves))))
+        flat = jax.jit(
+            lambda *leaves, f=program.function, tree=tree: jax.tree.leaves(f(*tree.unflatten(leaves)))
+        )
         module = jax.export.export(flat, platforms=["cuda", "tpu"])(*leaves).mlir_module()
         products = [line for line in module.splitlines() if "stablehlo.dot_general" in line]
         assert products and all("HIGHEST" in line for line in products)

@@ -1,0 +1,161 @@
+"""A program is shared by runs that differ in real numbers, and never by runs that differ in anything else."""
+
+import os
+import sys
+import types
+
+import jax
+import numpy as np
+import pytest
+
+from dczero.agents.shipped import agent_template, shipped_agent
+from dczero.config.loading import flatten, load_config
+from dczero.config.train import TrainConfig
+from dczero.programs import Program
+from dczero.runs import own_source
+from dczero.runs.building import trainer_for
+from dczero.runs.compile_cache import KeptTraces
+from dczero.runs.env_source import build_env, load_source
+from dczero.templates import env_template
+from dczero.trainer import Learnt
+from envs import LogisticEnv
+from envs.dcmdp import Spec
+from envs.tracing import told_spec
+from envs.user_code import MODULE_PREFIX
+
+
+class Shelf(dict):
+    put = dict.__setitem__
+
+
+def untraceable(*arguments):
+    raise LookupError("traced")
+
+
+def test_a_kept_trace_stands_in_for_its_function_and_for_no_other(monkeypatch):
+    monkeypatch.setattr(Program, "kept", Shelf())
+    given = {"x": np.arange(3, dtype=np.float32)}
+    Program(lambda given: Learnt({"a": [2 * given["x"], None]}, (given["x"].sum(),)), "one")(given)
+    found = Program(untraceable, "one")({"x": given["x"] + 1})
+    assert jax.tree.map(np.ndarray.tolist, jax.device_get(found)) == Learnt({"a": [[2, 4, 6], None]}, (6,))
+    others = ("two", given), (None, given), ("one", {"y": given["x"]}), ("one", {"x": given["x"][:2]})
+    for identity, argument in others:
+        with pytest.raises(LookupError):
+            Program(untraceable, identity)(argument)
+
+
+@pytest.fixture
+def source(tmp_path, monkeypatch):
+    """A command that runs from a checkout of one file."""
+    (path := tmp_path / "envs" / "rule.py").parent.mkdir()
+    path.write_text("1")
+    os.utime(path, (1, 1))
+    monkeypatch.setattr(own_source, "_ROOT", tmp_path)
+    monkeypatch.setattr(own_source, "_command_began", 5.0)
+    for name in [name for name in sys.modules if name.startswith(MODULE_PREFIX)]:
+        monkeypatch.delitem(sys.modules, name)
+    KeptTraces().put(str(tmp_path), b"trace")
+    assert KeptTraces().get(str(tmp_path)) == b"trace"
+    return path
+
+
+@pytest.mark.parametrize("change", ["edit", "late edit", "user's file", "no command", "JAX's settings"])
+def test_no_trace_is_used_once_the_code_may_differ(source, change, tmp_path, monkeypatch):
+    earlier = KeptTraces()
+    if "edit" in change:
+        source.write_text("2")
+        os.utime(source, (9, 9) if change == "late edit" else (2, 2))
+    if change == "user's file":
+        monkeypatch.setitem(sys.modules, f"{MODULE_PREFIX}0", types.ModuleType("mine"))
+    if change == "no command":
+        monkeypatch.setattr(own_source, "_command_began", None)
+    with jax.threefry_partitionable(change != "JAX's settings"):
+        assert (earlier if change == "late edit" else KeptTraces()).get(str(tmp_path)) is None
+
+
+def environment(*overrides):
+    config = load_config(TrainConfig, "debug", ["env.horizon=3", *overrides]).env
+    return build_env(config, load_source(config))
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [
+        *(("", each) for each in ("dynamics=novelty", "seed=1", "actions=5", "contexts=3", "horizon=4")),
+        *(("", each) for each in ("fresh_slate=true", "model=engagement")),
+        ("leave_rate=0.1", "leave_rate=0.2"),
+        ("model=random", "model=random seed=1"),
+    ],
+)
+def test_environments_that_differ_have_different_identities(pair):
+    first, again, second = (
+        env_template(environment(*(f"env.{key}" for key in keys.split()))) for keys in (pair[0], *pair)
+    )
+    assert None is not first.identity == again.identity != second.identity
+
+
+def test_an_environment_with_a_users_function_has_no_identity():
+    def nothing(*given):
+        return 0.0
+
+    env = LogisticEnv(start=0.0, reward=nothing, transition=nothing, horizon=2, actions=2, contexts=1)
+    assert env_template(env).identity is None
+
+
+@pytest.mark.parametrize("name", ["debug", "default"])
+def test_every_setting_of_an_agent_is_an_open_number_or_in_its_identity(name):
+    def template(*overrides):
+        config = load_config(TrainConfig, name, overrides)
+        return agent_template(shipped_agent(config, Spec(3, 2, 2, 0.5, 1.0)), config)
+
+    base, config = template(), load_config(TrainConfig, name)
+    theirs = {"seeds", "steps", "env", "evaluation", "checkpoint", "compiler"}
+    settings = flatten(config.model_dump(exclude=theirs)).items()
+    sizes = {key: value for key, value in settings if isinstance(value, int | float)}
+    assert len(sizes) > 35
+    for key, value in sizes.items():
+        other = (
+            not value if isinstance(value, bool) else value / 2 + 0.1 if type(value) is float else 2 * value
+        )
+        changed = template(f"{key}={other}")
+        assert changed.identity != base.identity or changed.numbers == base.numbers | {key: other}, key
+
+
+MUZERO_NUMBERS = (
+    "agent.discount=0.7 agent.optimism=0.3 optimizer.learning_rate=0.02 optimizer.weight_decay=0.3 "
+    "optimizer.max_grad_norm=2 optimizer.final_share=0.4 ensemble.learning_rate=0.07 learner.td_lambda=0.2 "
+    "learner.value_weight=3 learner.reward_weight=0 learner.policy_weight=7 learner.consistency_weight=9 "
+    "search.value_scale=0.6 actor.epsilon=0.3"
+)
+
+
+@pytest.mark.parametrize(
+    ("config", "numbers"),
+    [
+        ("debug search.simulations=0", MUZERO_NUMBERS),
+        ("default actor.epsilon=0.1 forecast.repeats=false", f"{MUZERO_NUMBERS} learner.replay_ratio=0.5"),
+        (
+            "default agent.name=ppo",
+            "agent.options.discount=1 agent.options.learning_rate=0.3 agent.options.clip=0",
+        ),
+    ],
+    ids=["paper", "forecast", "ppo"],
+)
+def test_runs_that_differ_in_numbers_have_one_program(config, numbers):
+    def traced(words, env):
+        config = load_config(TrainConfig, words[0], words[1:])
+        trainer = trainer_for(shipped_agent(config, told_spec(env)), env, config)
+        count, flag = np.uint32(0), np.bool_(True)
+
+        def iteration(seeds, values):
+            learnt = trainer.compiled_init.function(seeds, values)
+            episodes = trainer.compiled_play.function(learnt.weights, seeds, count, count, flag, values)[0]
+            return trainer.compiled_learn.function(learnt, episodes, seeds, count, values)
+
+        return jax.jit(iteration).lower(trainer.seeds, trainer._numbers).as_text(), np.concatenate(
+            trainer._numbers
+        )
+
+    first, values = traced(config.split(), environment())
+    second, others = traced(f"{config} {numbers}".split(), environment("env.alpha=0.5"))
+    assert hash(first) == hash(second) and (values != others).sum() == len(numbers.split()) + 4
