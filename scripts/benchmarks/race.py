@@ -14,7 +14,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dczero.experiments.suite.scores import strongest_naive
 from dczero.keys import Stream
@@ -29,10 +29,17 @@ SCORES = {"attraction": 0.88, "novelty": 0.97}
 SEEDS = 0, 1, 2
 EPISODES = 64
 PATIENCE = 10  # a peer gets this many times our time
-# The best trial of each peer on each task; docs/benchmark.md lists the trials.
-PEERS: dict[str, dict[str, dict[str, float]]] = {
-    "memorax": {"attraction": {}, "novelty": {"discount": 0.5, "reward_scale": 1}},
-    "sb3": {"attraction": {}, "novelty": {"discount": 0.5, "reward_scale": 1}},
+# The best trial of each peer on each task; docs/results/peer_trials.csv has them all.
+_WIDE = {"learning_rate": 0.01, "episodes": 64, "minibatches": 2, "epochs": 4}
+PEERS: dict[str, dict[str, dict[str, Any]]] = {
+    "memorax": {
+        "attraction": {"discount": 0.9, "reward_scale": 0.3, "memory": "min_gru"},
+        "novelty": {"discount": 0.5, "reward_scale": 1},
+    },
+    "sb3": {
+        "attraction": {"discount": 0.7, "reward_scale": 0.5, **_WIDE},
+        "novelty": {"discount": 0, "reward_scale": 1, **_WIDE},
+    },
 }
 
 
