@@ -1,8 +1,75 @@
 """Means with 95% intervals."""
 
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
-import scipy.stats
+import scipy.special
 from numpy.typing import ArrayLike
+
+RISK = 0.05  # that an interval misses
+
+
+class Estimate(NamedTuple):
+    mean: float
+    half_width: float  # of the 95% interval
+
+    @property
+    def lower(self) -> float:
+        return self.mean - self.half_width
+
+    @property
+    def upper(self) -> float:
+        return self.mean + self.half_width
+
+    def within(self, margin: float) -> bool | None:
+        """Whether the interval lies inside ± `margin` or outside; None if it does both."""
+        if abs(self.mean) + self.half_width <= margin:
+            return True
+        return False if abs(self.mean) - self.half_width > margin else None
+
+
+class Contrast(NamedTuple):
+    """A sum of means, with Student's distribution for its error."""
+
+    mean: float
+    error: float  # the standard one; NaN if no term has two seeds or two episodes
+    freedom: float
+
+    @classmethod
+    def of(cls, terms: Sequence[np.ndarray], paired: bool = True) -> "Contrast":
+        """The sum of the means of `terms`, each [seeds, episodes], all on the same episodes if `paired`.
+
+        The error allows for the seeds of each term and for the choice of episodes, with Welch and
+        Satterthwaite's degrees of freedom. It errs wide, since both parts hold the noise of single episodes.
+        """
+        by_episode = [term.mean(0) for term in terms]
+        by_episode = [np.sum(by_episode, axis=0)] if paired else by_episode
+        mean = float(sum(each.mean() for each in by_episode))
+        if not (
+            samples := [each for each in (*by_episode, *(term.mean(1) for term in terms)) if len(each) > 1]
+        ):
+            return cls(mean, math.nan, 1.0)
+        variances = np.array([sample.var(ddof=1) / len(sample) for sample in samples])
+        if not variances.any():
+            return cls(mean, 0.0, 1.0)
+        freedom = 1 / np.sum((variances / variances.sum()) ** 2 / [len(sample) - 1 for sample in samples])
+        return cls(mean, float(variances.sum() ** 0.5), float(freedom))
+
+    def interval(self, risk: float = RISK) -> Estimate:
+        return Estimate(self.mean, float(scipy.special.stdtrit(self.freedom, 1 - risk / 2) * self.error))
+
+    @property
+    def p_value(self) -> float:
+        """Two-sided, against a sum of 0."""
+        if self.error == 0:
+            return float(self.mean == 0)
+        return float(2 * scipy.special.stdtr(self.freedom, -abs(self.mean) / self.error))
+
+
+def contrast(terms: Sequence[np.ndarray]) -> Estimate:
+    return Contrast.of(terms).interval()
 
 
 def mean_interval(samples: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
@@ -11,4 +78,4 @@ def mean_interval(samples: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     mean, count = samples.mean(0), len(samples)
     if count < 2:
         return mean, np.full_like(mean, np.nan)
-    return mean, scipy.stats.t.ppf(0.975, count - 1) * samples.std(0, ddof=1) / np.sqrt(count)
+    return mean, scipy.special.stdtrit(count - 1, 1 - RISK / 2) * samples.std(0, ddof=1) / np.sqrt(count)

@@ -5,7 +5,7 @@ import shlex
 
 from dczero.cli import arguments
 from dczero.cli.cells import add_cell_arguments, print_cells
-from dczero.config.grid import load_grid
+from dczero.config.grid import distinct_points, load_grid
 from dczero.experiments.runner import run_cells, survey
 from dczero.plurals import counted
 from dczero.runs.folder import check_folder, claim_folder
@@ -29,8 +29,18 @@ def run(args: argparse.Namespace) -> int:
     from dczero.experiments.sweep import KIND, SweepCell
 
     check_folder(folder, KIND)
-    states = survey([SweepCell(point, folder) for point in grid], args.cell)
-    if args.list:
+    points = distinct_points(grid, lambda point: (folder / point.name).is_dir())
+    if len(points) < len(grid):
+        say(
+            f"The {len(grid):,} combinations make {counted(len(points), 'cell')}, since some differ only in "
+            "keys that their agent ignores."
+        )
+    # A job array may have been sized for every combination.
+    is_spare = args.cell in range(len(points), len(grid))
+    states = [] if is_spare else survey([SweepCell(point, folder) for point in points], args.cell)
+    if is_spare:
+        say(f"There is nothing to do for --cell {args.cell}.")
+    if args.list or is_spare:
         print_cells(states, args.json)
         return 0
     # The jobs of an array share the folder, so it is held only to mark it.

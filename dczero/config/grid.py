@@ -6,9 +6,10 @@ import itertools
 import json
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from dczero.config.keys_read import read_settings
 from dczero.config.loading import (
     fields,
     flatten,
@@ -74,6 +75,18 @@ def load_grid(source: str, overrides: Sequence[str]) -> list[Point]:
         if (first := names.setdefault(point.name, index)) != index:
             raise InputError(f"sweep: cells {first} and {index} are both {point.name}; list each value once")
     return points
+
+
+def distinct_points(points: Sequence[Point], has_begun: Callable[[Point], bool]) -> list[Point]:
+    """One of each set of points that differ only in keys that their agent ignores.
+
+    It is the first that has begun, so that a folder keeps what it holds, or else the first.
+    """
+    alike: dict[str, list[Point]] = {}
+    for point in points:
+        read = read_settings(point.config) if isinstance(point.config, TrainConfig) else point.name
+        alike.setdefault(json.dumps(read, sort_keys=True), []).append(point)
+    return [next(filter(has_begun, same), same[0]) for same in alike.values()]
 
 
 def _kind(document: dict[str, Any], section: Any, overrides: Sequence[str]) -> type[Config]:

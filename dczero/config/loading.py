@@ -64,7 +64,7 @@ def _layers(overrides: Sequence[str]) -> list[dict[str, Any]]:
 
 def with_overrides(document: dict[str, Any], *overrides: dict[str, Any]) -> dict[str, Any]:
     """`document`, then what its `per_agent` section has for the agent chosen, then `overrides`."""
-    document = dict(document)
+    document = without_tune(document)
     sections = document.pop("per_agent", None) or {}
     if not (isinstance(sections, dict) and all(isinstance(each, dict | None) for each in sections.values())):
         raise InputError(
@@ -72,9 +72,12 @@ def with_overrides(document: dict[str, Any], *overrides: dict[str, Any]) -> dict
         )
     for name in sorted(name for name in sections if name not in AGENTS and ":" not in name):
         raise InputError(f"per_agent: unknown agent {name[:80]!r}{suggestion(name[:80], AGENTS)}")
-    known = dict(fields(TrainConfig))
+    known, sections = (
+        dict(fields(TrainConfig)),
+        {name: without_tune(each or {}) for name, each in sections.items()},
+    )
     for name, section in sections.items():
-        for key in sorted(flatten(section or {}).keys() - known.keys()):
+        for key in sorted(flatten(section).keys() - known.keys()):
             if not is_option(key):
                 raise InputError(f"per_agent.{name}: {unknown_key(TrainConfig, key)}")
     if any("per_agent" in with_values(override) for override in overrides):
@@ -83,6 +86,11 @@ def with_overrides(document: dict[str, Any], *overrides: dict[str, Any]) -> dict
         )
     chosen = flatten(with_values(document, *overrides)).get("agent.name", AGENTS[0])
     return with_values(document, sections.get(key_name(str(chosen))) or {}, *overrides)
+
+
+def without_tune(document: dict[str, Any]) -> dict[str, Any]:
+    """The section `tune` is for `dczero tune` alone, so that one file serves every command."""
+    return {key: value for key, value in document.items() if key != "tune"}
 
 
 def shipped_per_agent_keys() -> set[str]:
@@ -206,4 +214,8 @@ _Dumper.add_representer(str, _Dumper.represent_text)
 
 def dump_config(config: Section) -> str:
     """YAML that loads to the same config."""
-    return yaml.dump(config.model_dump(mode="json"), Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+    return dump_document(config.model_dump(mode="json"))
+
+
+def dump_document(document: dict[str, Any]) -> str:
+    return yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True)

@@ -19,6 +19,7 @@ from dczero.runs.terminal import say
 
 RECORDS = "cells.json"
 RUNS = "runs"
+NOT_A_RESULT = "smoke test: not a result"
 TABLES = "curves", "episodes", "regret", "features", "theorems", "timing"
 
 Record = dict[str, Any]
@@ -89,13 +90,19 @@ class StudyFolder:
         smoke = self.size == "smoke"
         with self._claim():
             for name, table in tables.items():
-                labelled = table.assign(note="smoke test: not a result") if smoke else table
+                labelled = table.assign(note=NOT_A_RESULT) if smoke else table
                 write_whole(self.path / f"{name}.csv", labelled.to_csv(index=False, float_format="%.4g"))
             for name, figure in figures.items():
                 if smoke:
                     figure.suptitle("Smoke test: not a result")
                 save_figure(figure, self.path / name)
         say(f"wrote {self.path}")
+
+    def write_texts(self, texts: Mapping[str, str]) -> None:
+        """Further parts of the report, by their files' names."""
+        with self._claim():
+            for name, text in texts.items():
+                write_whole(self.path / name, text)
 
     def _store(self, finished: dict[str, Record], tables: Tables) -> None:
         # The tables are small and take hours to fill, so the marker keeps a copy of each.

@@ -33,12 +33,12 @@ class LogColumns:
         return {role: name for role, name in dataclasses.asdict(self).items() if name is not None}
 
     def count_among(self, names: Sequence[str]) -> int:
-        return sum(bool(_called(name, names)) for name in self.named.values())
+        return sum(bool(called(name, names)) for name in self.named.values())
 
     def places(self, names: Sequence[str]) -> tuple[int, ...]:
         places = []
         for role, name in self.named.items():
-            found = _called(name, names)
+            found = called(name, names)
             if not found:
                 raise InputError(
                     f"has no column {name[:40]!r} for the {role}; it has {', '.join(names)[:120]!r}"
@@ -49,7 +49,7 @@ class LogColumns:
         return tuple(places)
 
 
-def _called(name: str, names: Sequence[str]) -> list[int]:
+def called(name: str, names: Sequence[str]) -> list[int]:
     """An exact name goes before one that differs in letter case, or in what divides its words."""
 
     def plain(text: str) -> str:

@@ -1,9 +1,9 @@
 """The named columns of a log, as text, from a file of any format or from a DataFrame."""
 
 import csv
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
@@ -20,6 +20,14 @@ from envs.ratings.parquet import is_parquet, parquet_chunks
 CHUNK_ROWS = 250_000
 _SPELLINGS = 4  # of one id, which reading allows for before it gives up on a column with too many
 _LIMITS = {"action": MAX_ACTIONS, "response": MAX_RESPONSES}
+
+
+class Wanted(Protocol):
+    """Finds the columns to read among the names of a header."""
+
+    def count_among(self, names: Sequence[str]) -> int: ...
+
+    def places(self, names: Sequence[str]) -> tuple[int, ...]: ...
 
 
 class Column(NamedTuple):
@@ -39,7 +47,7 @@ def read_table(
     log: Path | pd.DataFrame, columns: LogColumns, say: Callable[[str], None]
 ) -> dict[str, Column]:
     """By role, without the rows that are empty."""
-    chunks = _frame_chunks(log, columns) if isinstance(log, pd.DataFrame) else _file_chunks(log, columns, say)
+    chunks = _frame_chunks(log, columns) if isinstance(log, pd.DataFrame) else file_chunks(log, columns, say)
     parts: dict[str, list[tuple[pd.Index, np.ndarray]]] = {role: [] for role in columns.named}
     lines, unit = [], "line"
     for chunk in chunks:
@@ -71,7 +79,7 @@ def _joined(parts: list[tuple[pd.Index, np.ndarray]]) -> tuple[pd.Index, np.ndar
     return texts, np.concatenate(codes)
 
 
-def _file_chunks(path: Path, columns: LogColumns, say: Callable[[str], None]) -> Iterator[Chunk]:
+def file_chunks(path: Path, columns: Wanted, say: Callable[[str], None]) -> Iterator[Chunk]:
     if not path.is_file():
         raise InputError("is a folder, not a file" if path.is_dir() else "no such file")
     file = find_ratings(path)
@@ -84,12 +92,12 @@ def _file_chunks(path: Path, columns: LogColumns, say: Callable[[str], None]) ->
     return delimited_chunks(file, _layout(head, columns), CHUNK_ROWS, say)
 
 
-def _json_chunks(file: RatingsFile, columns: LogColumns) -> Iterator[Chunk]:
+def _json_chunks(file: RatingsFile, columns: Wanted) -> Iterator[Chunk]:
     keys = json_keys(file, CHUNK_ROWS)
     return json_chunks(file, [keys[place] for place in columns.places(keys)], CHUNK_ROWS, truth_values=True)
 
 
-def _layout(head: str, columns: LogColumns) -> Layout:
+def _layout(head: str, columns: Wanted) -> Layout:
     """The header is the first line that has the most of the names, whichever separator shows them."""
     if "\0" in head:
         raise InputError("is not a table in UTF-8 text; save it as 'CSV UTF-8'")

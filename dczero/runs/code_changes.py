@@ -23,7 +23,7 @@ def check_unchanged(
 ) -> dict[str, Any]:
     """Refuses a run whose environment or agent is not what it began with. Gives today's fingerprint."""
     today: dict[str, Any] = {"environment": fingerprint(env)} if config.env.factory else {}
-    today |= {"agent_modules": _modules_beside(agent_code)} if agent_code else {}
+    today |= {"agent_modules": modules_beside(agent_code)} if agent_code else {}
     path = folder / run_folder.FINGERPRINT
     if not (today and run_folder.has_begun(folder)):
         return today
@@ -66,7 +66,7 @@ def _change(path: Path, today: dict[str, Any]) -> str | None:
     return None
 
 
-def _modules_beside(code: UserCode) -> dict[str, str]:
+def modules_beside(code: UserCode) -> dict[str, str]:
     """A checksum of each module in the file's folder that it imports, however indirectly, comments apart."""
     root, found = code.path.parent, {}
     waiting = [(root, ast.parse(code.code))]

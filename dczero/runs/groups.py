@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dczero.config.loading import flatten
-from dczero.config.train import MUZEROS
+from dczero.config.keys_read import read_settings
 from dczero.figures.groups import Group
 from dczero.intervals import mean_interval
 from dczero.runs import run_folder
@@ -22,10 +21,6 @@ from dczero.runs.terminal import say
 from envs.documents import is_option
 from envs.embeddings import load_embeddings
 from envs.errors import InputError, suggestion
-
-# What only the MuZeros read: these sections, but for the agent's options and the two keys below.
-_MUZEROS_SECTIONS = "agent", "network", "ensemble", "forecast", "search", "actor", "learner", "optimizer"
-_EVERY_AGENTS_KEYS = "agent.name", "actor.episodes"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -58,8 +53,7 @@ def training_curves(folders: Sequence[Path]) -> Iterator[Curves]:
         elif not run_folder.is_finished(folder, config):
             say(f"warning: {folder} is not finished")
         # When a run is saved has no bearing on its numbers.
-        settings = flatten(config.model_dump(mode="json", exclude={"seeds", "checkpoint"}))
-        read = {key: value for key, value in settings.items() if _is_read(key, config.agent.name)}
+        read = read_settings(config, but=("seeds", "checkpoint"))
         paths = (folder / name for name in (run_folder.MODEL, run_folder.FACTORY, run_folder.AGENT))
         yield Curves(
             folder, read, metrics, tuple(path.read_bytes() if path.is_file() else None for path in paths)
@@ -134,12 +128,6 @@ def _fingerprint(run: Curves) -> dict[str, Any]:
         return dict(json.loads(path.read_bytes())) if path.is_file() else {}
     except (ValueError, TypeError):
         raise Damaged(path, "delete it to go on without the check that your code is unchanged") from None
-
-
-def _is_read(key: str, agent: str) -> bool:
-    if key.startswith("agent.options."):
-        return agent not in MUZEROS
-    return agent in MUZEROS or key in _EVERY_AGENTS_KEYS or key.partition(".")[0] not in _MUZEROS_SECTIONS
 
 
 def _differing_keys(runs: Sequence[Curves]) -> list[str]:

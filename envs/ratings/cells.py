@@ -50,14 +50,14 @@ class Chunk:
     unit: str = "line"
 
 
-def rating_values(cells: list[str]) -> tuple[np.ndarray, np.ndarray]:
+def rating_values(cells: list[str], dtype: type = np.float32) -> tuple[np.ndarray, np.ndarray]:
     """Each text as a number, or NaN; and whether it is neither a number nor a mark for a missing one."""
     texts = pd.Index(cells, dtype=object)
     # Before exactly three digits a comma could also separate thousands, so there it stays, and is refused.
     pointed = texts.str.replace(r"^([-+]?\d+),(?!\d{3}$)", r"\1.", regex=True)
     values = np.asarray(pd.to_numeric(pointed, errors="coerce"), np.float64)
     values = np.where(np.abs(values) <= MAX_RATING, values, np.nan)
-    return values.astype(np.float32), np.isnan(values) & ~texts.str.lower().isin(MISSING)
+    return values.astype(dtype), np.isnan(values) & ~texts.str.lower().isin(MISSING)
 
 
 def ordered_ids(texts: list[str], role: str) -> tuple[np.ndarray, np.ndarray]:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from dczero.experiments.study_folder import Results
-from dczero.experiments.training.scores import contrast
+from dczero.intervals import contrast
 from envs.suite.catalogue import TASKS, Task
 
 

@@ -4,8 +4,11 @@ from collections.abc import Callable
 
 from dczero.config.loading import changed_keys, validate
 from dczero.config.train import TrainConfig
+from dczero.experiments.compare.differences import pair_up
+from dczero.experiments.compare.played import played_cells
+from dczero.experiments.compare.report import Comparison
 from dczero.experiments.study import Measured, Study, StudyCell
-from dczero.experiments.study_folder import RUNS, Record, Results, StudyFolder
+from dczero.experiments.study_folder import NOT_A_RESULT, RUNS, Record, Results, StudyFolder
 from dczero.experiments.training.duration import expected_seconds
 from dczero.experiments.training.plans import SIZES, Plan, Size
 from dczero.experiments.training.scores import Scores
@@ -14,10 +17,22 @@ from dczero.experiments.training.scores import Scores
 def training_study(
     plan: Callable[[Size], list[Plan]], report: Callable[[StudyFolder, Scores], None]
 ) -> Study:
-    return Study(
-        lambda folder: [TrainingCell(folder, each) for each in plan(SIZES[folder.size])],
-        lambda folder: report(folder, Scores(folder.results, plan(SIZES[folder.size]))),
-    )
+    def report_all(folder: StudyFolder) -> None:
+        plans = plan(SIZES[folder.size])
+        cells = Results(
+            {each.name: folder.results.finished[each.name] for each in plans}, folder.results.tables
+        )
+        # A study's settings are its tasks, so nothing is left to sort out.
+        entries = [cell.entry for cell in played_cells(cells, "")]
+        if pair_up(entries, None):
+            comparison = Comparison.of(entries)
+            if folder.size == "smoke":
+                comparison.notes.append(f"{NOT_A_RESULT}.")
+                comparison.tables["differences"]["note"] = NOT_A_RESULT
+            folder.write_texts(comparison.files("differences"))
+        report(folder, Scores(folder.results, plans))
+
+    return Study(lambda folder: [TrainingCell(folder, each) for each in plan(SIZES[folder.size])], report_all)
 
 
 class TrainingCell(StudyCell):

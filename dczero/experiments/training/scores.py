@@ -1,37 +1,16 @@
 """The test returns of a study's cells, and differences between them."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import scipy.stats
 
 from dczero.experiments.study_folder import Results
 from dczero.experiments.training.plans import Plan
 from dczero.figures.settings import Contender, Setting
-from dczero.intervals import mean_interval
+from dczero.intervals import Estimate, contrast, mean_interval
 
 FLAT_SHARE = 0.03  # of the gap from `random` to `myopic`
-
-
-class Estimate(NamedTuple):
-    mean: float
-    half_width: float  # of the 95% interval
-
-    @property
-    def lower(self) -> float:
-        return self.mean - self.half_width
-
-    @property
-    def upper(self) -> float:
-        return self.mean + self.half_width
-
-    def within(self, margin: float) -> bool | None:
-        """Whether the interval lies inside ± `margin` or outside; None if it does both."""
-        if abs(self.mean) + self.half_width <= margin:
-            return True
-        return False if abs(self.mean) - self.half_width > margin else None
 
 
 class Scores:
@@ -98,20 +77,3 @@ class Scores:
             row |= {"flat": flat} | self.references(name)
             rows.append(row | {key: self.records[name][key] for key in ("config", "commit")})
         return pd.DataFrame(rows)
-
-
-def contrast(terms: Sequence[np.ndarray]) -> Estimate:
-    """The sum of the means of `terms`, each [seeds, episodes], all on the same episodes.
-
-    The interval allows for the seeds of each term and for the choice of episodes, with Welch and
-    Satterthwaite's degrees of freedom. It errs wide, since both parts hold the noise of single episodes.
-    """
-    by_episode = np.sum([term.mean(0) for term in terms], axis=0)
-    samples = [by_episode, *(term.mean(1) for term in terms if len(term) > 1)]
-    variances = np.array([sample.var(ddof=1) / len(sample) for sample in samples])
-    if not variances.any():
-        return Estimate(float(by_episode.mean()), 0.0)
-    freedom = variances.sum() ** 2 / np.sum(variances**2 / [len(sample) - 1 for sample in samples])
-    return Estimate(
-        float(by_episode.mean()), float(scipy.stats.t.ppf(0.975, freedom) * variances.sum() ** 0.5)
-    )

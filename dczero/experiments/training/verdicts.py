@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from dczero.experiments.training.scores import Estimate, Scores
+from dczero.experiments.training.scores import Scores
+from dczero.intervals import Estimate
 
 HOLDS, FAILS, UNDECIDED = "holds", "does not hold", "undecided"
 # As shares of the gap from `random` to `myopic`: a lead too small to count, and a difference that is "alike".

@@ -35,7 +35,9 @@ def no_training(monkeypatch):
 
 @pytest.mark.parametrize("name", STUDIES)
 def test_the_shipped_tables_are_of_todays_settings_and_redraw(name, tmp_path, no_training):
-    derived = shutil.ignore_patterns("*.png", "*.pdf", "summary.csv", "verdicts.csv", "memory_lengths.csv")
+    derived = shutil.ignore_patterns(
+        "*.png", "*.pdf", "summary.csv", "verdicts.csv", "memory_lengths.csv", "differences.*"
+    )
     out = shutil.copytree(SHIPPED / name, tmp_path / "out", ignore=derived)
     assert main(["reproduce", name, "--size", "smoke", "--out", str(out)]) == 2
     assert main(["reproduce", name, "--out", str(out)]) == 0
@@ -43,7 +45,7 @@ def test_the_shipped_tables_are_of_todays_settings_and_redraw(name, tmp_path, no
     assert drawn[0] == drawn[1] == {path.stem for path in (SHIPPED / name).glob("*.png")}
     for table in (SHIPPED / name).glob("*.csv"):
         pd.testing.assert_frame_equal(pd.read_csv(out / table.name), pd.read_csv(table))
-    for file in "dczero.json", "cells.json", "curves.csv", "episodes.csv", "summary.csv":
+    for file in "dczero.json", "cells.json", "curves.csv", "episodes.csv", "summary.csv", "differences.md":
         assert (out / file).read_text() == (SHIPPED / name / file).read_text()
 
 

@@ -8,7 +8,8 @@ import scipy.stats
 from dczero.experiments.study_folder import Results
 from dczero.experiments.training import figure2
 from dczero.experiments.training.plans import SIZES
-from dczero.experiments.training.scores import Estimate, Scores, contrast
+from dczero.experiments.training.scores import Scores
+from dczero.intervals import Estimate, contrast
 from dczero.experiments.training.verdicts import (
     FAILS,
     HOLDS,

@@ -203,7 +203,7 @@ def test_small_edits_of_an_agents_module_count(old, new):
     found = []
     for line in old, new:
         Path("bandit_parts.py").write_text(line)
-        found.append(code_changes._modules_beside(UserCode.read("agent.name", "bandit.py:Bandit")))
+        found.append(code_changes.modules_beside(UserCode.read("agent.name", "bandit.py:Bandit")))
     assert found[0].keys() == found[1].keys() == {"bandit_parts.py"} and found[0] != found[1]
 
 

@@ -1,0 +1,68 @@
+"""`dczero compare DIR... [--out DIR]`."""
+
+import argparse
+import contextlib
+import sys
+from pathlib import Path
+
+from dczero.cli import arguments
+from dczero.runs.folder import check_folder, claim_folder
+from dczero.runs.terminal import print_json, print_table, say
+from envs.errors import InputError
+
+KIND = "compare"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "sources",
+        nargs="+",
+        metavar="DIR",
+        help="a run, a sweep, a study, or a CSV file of seed, episode and return; LABEL=DIR names its agent",
+    )
+    parser.add_argument(
+        "--baseline", metavar="LABEL", help="compare each agent with this one, not all with all"
+    )
+    arguments.add_episodes(parser)
+    arguments.add_out(parser)
+    arguments.add_json(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    named, out = [_path_and_label(text) for text in args.sources], arguments.out_folder(args.out, KIND)
+    check_folder(out, KIND)
+    for path, _ in named:
+        if path.resolve().is_relative_to(out.resolve()):
+            raise InputError(f"{path} is inside {out}, and would be written over; choose another --out")
+
+    from dczero.experiments.compare.gathering import Source, gather
+    from dczero.experiments.compare.report import TITLES, Comparison, write_comparison
+
+    # What a user's code prints must not spoil `--json`.
+    with contextlib.redirect_stdout(sys.stderr):
+        entries, notes = gather([Source(*each) for each in dict.fromkeys(named)], args.episodes, args.seed)
+    comparison = Comparison.of(entries, args.baseline, notes)
+    with claim_folder(out, KIND, wait=True):
+        write_comparison(out, comparison, entries)
+    if args.json:
+        print_json(comparison.to_json())
+    else:
+        for name in comparison.tables:
+            table = comparison.spelled(name)
+            for task, rows in table.groupby("task", sort=False) if "task" in table else [(None, table)]:
+                shown = rows.drop(columns="task", errors="ignore")
+                print_table(
+                    TITLES[name] + f", on {task}" * bool(task), list(shown), shown.to_numpy().tolist()
+                )
+                print()
+    for note in comparison.notes:
+        say(f"note: {note}")
+    say(f"Wrote the tables and the raw returns to {out}.")
+
+
+def _path_and_label(text: str) -> tuple[Path, str | None]:
+    """A label may hold `=`, and so does the name of a sweep's cell."""
+    for start in 0, *(place + 1 for place, letter in enumerate(text) if letter == "="):
+        if text[start:] and (path := arguments.path(text[start:])).exists():
+            return path, text[: max(start - 1, 0)].strip() or None
+    raise InputError(f"{text}: no such file or folder")

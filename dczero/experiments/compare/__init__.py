@@ -1,0 +1,1 @@
+"""`dczero compare`: from runs, studies and outside returns to tables of differences."""
