@@ -12,9 +12,7 @@ _LATEX_SIGNS = str.maketrans({"<": r"\textless{}", ">": r"\textgreater{}", "|": 
 
 
 def to_csv(table: pd.DataFrame, float_format: str | None = None) -> str:
-    texts = {
-        name: table[name].map(as_text) for name in table if not pd.api.types.is_numeric_dtype(table[name])
-    }
+    texts = {name: table[name].map(_cell) for name in table if not pd.api.types.is_numeric_dtype(table[name])}
     return table.assign(**texts).to_csv(index=False, float_format=float_format, lineterminator="\n")
 
 
@@ -38,6 +36,10 @@ def to_latex(table: pd.DataFrame, labels: Sequence[str], notes: Sequence[str]) -
     with pd.option_context("styler.render.max_elements", table.size + 1):
         tabular = styled.to_latex(column_format=columns, hrules=True)
     return "".join(f"% {_one_line(note)}\n" for note in notes) + tabular
+
+
+def _cell(value: object) -> object:
+    return as_text(value) if isinstance(value, str) else value
 
 
 def _markdown(text: str) -> str:

@@ -1,0 +1,88 @@
+"""`dczero tune CONFIG [key=value ...] --trials N --out DIR`."""
+
+import argparse
+import contextlib
+import json
+import shlex
+import sys
+
+from dczero.cli import arguments
+from dczero.cli.cells import add_cell_arguments, print_cells
+from dczero.config.tune import load_tuning
+from dczero.experiments.runner import survey
+from dczero.runs.terminal import print_json, print_table, say
+
+MAX_TRIALS = 1000
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "agent.name=a,b,c tunes several agents alike. The keys under `tune` are in docs/tune.md."
+    arguments.add_config(parser)
+    parser.add_argument(
+        "--trials",
+        type=arguments.whole_number(1, MAX_TRIALS),
+        metavar="N",
+        help="for each agent (default: 20, or as many as DIR was given before)",
+    )
+    arguments.add_out(parser)
+    add_cell_arguments(parser)
+    arguments.add_json(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    settings, requests = load_tuning(args.config, args.overrides)
+    default = arguments.out_folder(None, args.config)
+    out = args.out or default.with_name(f"{default.name}-tune")
+
+    from dczero.experiments.tune.cells import Search, all_cells, finish
+    from dczero.experiments.tune.folder import TuneFolder
+    from dczero.experiments.tune.plans import make_plans
+    from dczero.experiments.tune.report import BEST, TRIALS, chosen_settings, write_report
+    from dczero.runs.env_source import build_env, load_source
+
+    plans = make_plans(settings, requests)
+    folder = TuneFolder(out, plans, args.trials)
+    searches = [Search(plan, folder) for plan in plans]
+    cells = all_cells(searches)
+    states = survey(cells, args.cell)
+    if args.list:
+        print_cells(states, args.json)
+        return 0
+    # What a user's code prints must not spoil `--json`.
+    with contextlib.redirect_stdout(sys.stderr):
+        if not out.exists():
+            # A fault of the environment's would otherwise be recorded as a failure of every trial.
+            build_env(plans[0].config.env, load_source(plans[0].config.env))
+        folder.prepare()
+        try:
+            finish(cells, args.cell, folder)
+        finally:
+            table = write_report(folder, searches)
+    if any(state.pending for state in survey(cells)):
+        print_cells(survey(cells, args.cell), args.json)
+        say("Cells are still missing. The process that ends the last one chooses the settings.")
+        return 0
+    for search in (search for search in searches if search.chosen() is None):
+        reason = next(filter(None, table.error[table.agent == search.plan.config.agent.name]))
+        say(
+            f"error: no settings of {search.plan.name} could be chosen; see {out / TRIALS}. The first failure: {reason}"
+        )
+        return 1
+    rows = json.loads(
+        table[table.chosen].filter(["agent", "trial", "score", "rerun_score"]).to_json(orient="records")
+    )
+    chosen = [row | {"settings": chosen_settings(search)} for row, search in zip(rows, searches, strict=True)]
+    if args.json:
+        print_json({"trials": folder.trials, "best": str(out / BEST), "chosen": chosen})
+    else:
+        for row in chosen:
+            title = (
+                f"{row['agent']}: trial {row['trial']}, which scored {row['rerun_score']:.4g} when run again"
+            )
+            print_table(
+                title, ["key", "value"], [[key, str(value)] for key, value in row["settings"].items()]
+            )
+    say(
+        f"These scores chose the settings. For figures to report: dczero train {shlex.quote(str(out / BEST))}"
+    )
+    return 0

@@ -1,0 +1,176 @@
+"""What is searched for each agent: its config, its space and its seeds."""
+
+import dataclasses
+import hashlib
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from dczero.config.keys_read import read_settings, reads
+from dczero.config.loading import flatten, validate, with_values
+from dczero.config.options import as_keywords
+from dczero.config.search_space import Dimension, Range, Space, read_space, shipped_space
+from dczero.config.train import AGENTS, MUZEROS, TrainConfig
+from dczero.config.tune import (
+    FIRST_RERUN_SEED,
+    FIRST_TRIAL_SEED,
+    Request,
+    TuneConfig,
+    check_tunable,
+    fresh_seeds,
+)
+from dczero.runs.env_source import Source, load_source, source_files
+from envs.documents import key_name
+from envs.embeddings import Embeddings
+from envs.errors import InputError
+from envs.user_code import UserCode
+
+OPTIONS = "agent.options."
+PATH_KEYS = "agent.name", "env.model", "env.factory", "env.ratings", "env.fit"
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """Of one agent's search."""
+
+    name: str  # in the names of cells and files
+    config: TrainConfig
+    tune: TuneConfig
+    space: Space
+    own_settings: dict[str, Any]  # the config's values of the keys in the space
+    checksums: dict[str, str]  # of the files that the config names
+
+    def with_settings(self, settings: Mapping[str, Any]) -> TrainConfig:
+        return validate(TrainConfig, with_values(self.config.model_dump(mode="json"), dict(settings)))
+
+    def seeds(self, rerun: bool) -> tuple[int, ...]:
+        """The first of them also chooses the test episodes."""
+        if rerun:
+            return fresh_seeds(self.config, FIRST_RERUN_SEED, self.tune.rerun_seeds)
+        return fresh_seeds(self.config, FIRST_TRIAL_SEED, self.tune.seeds)
+
+    def identity(self) -> dict[str, Any]:
+        """All that its results depend on. A file counts by its content, so the project may move."""
+        settings = read_settings(self.config, but=("seeds", "evaluation", "checkpoint"))
+        for key in PATH_KEYS:
+            settings[key] = (
+                settings[key].rpartition(":")[2]
+                if key in ("agent.name", "env.factory") and settings[key]
+                else None
+            )
+        space = {
+            key: each.model_dump() if isinstance(each, Range) else each for key, each in self.space.items()
+        }
+        seeds = {"the seeds kept for tuning": [*self.seeds(False), *self.seeds(True)]}
+        return (
+            settings
+            | flatten(self.tune.model_dump(), "tune.")
+            | {"tune.space": space}
+            | seeds
+            | self.checksums
+        )
+
+
+def make_plans(tune: TuneConfig, requests: Sequence[Request]) -> list[Plan]:
+    """A key of `tune.space` goes to the agents that read it, and one of them must."""
+    asked = dict.fromkeys(key for request in requests for key in request.space)
+    for key in asked:
+        check_tunable(key)
+    environment = {"the environment's files": _checksum(load_source(requests[0].config.env))}
+    plans: list[Plan] = []
+    taken: set[str] = set()
+    for config, given in requests:
+        agent = config.agent.name
+        code = None if agent in AGENTS else UserCode.read("agent.name", agent)
+        kind = _agent_class(agent, code)
+        given = {key: each for key, each in given.items() if _takes(config, kind, key)}
+        taken |= given.keys()
+        name = key_name(code.name) if code else agent
+        name += f"-{len(plans) + 1}" * any(plan.name == name for plan in plans)
+        checksums = environment | ({"the agent's files": _checksum(code)} if code else {})
+        space = {key: each for key, each in given.items() if each is not None} or {
+            key: each for key, each in _declared(config, kind).items() if key not in given
+        }
+        usual = _defaults(kind) | flatten(config.model_dump(mode="json"))
+        space = {key: _fitted(config, kind, key, space[key], usual.get(key)) for key in sorted(space)}
+        own = {key: usual[key] for key in space if key in usual}
+        plans.append(Plan(name, config, tune, space, own, checksums))
+    for key in (key for key in asked if key not in taken):
+        raise InputError(f"tune.space.{key[:80]}: is not read by {' or '.join(plan.name for plan in plans)}")
+    for plan in (plan for plan in plans if not plan.space):
+        raise InputError(
+            f"{plan.config.agent.name} has nothing to tune; give its class a `search_space`, or set one as in "
+            "'tune.space.agent.options.NAME={low: 0.001, high: 0.1, scale: log}'"
+        )
+    return plans
+
+
+def _agent_class(name: str, code: UserCode | None) -> Any:
+    """That which takes `agent.options`; None for a MuZero."""
+    if name in MUZEROS:
+        return None
+    from dczero.agents.ppo import PPO
+
+    return code.load() if code else PPO
+
+
+def _declared(config: TrainConfig, kind: Any) -> Space:
+    if config.agent.name in AGENTS:
+        return shipped_space(config.agent)
+    where = f"{kind.__name__}.search_space"
+    return {
+        key: each
+        for key, each in read_space(getattr(kind, "search_space", {}), where, OPTIONS).items()
+        if each
+    }
+
+
+def _options(kind: Any) -> list[inspect.Parameter]:
+    """The first parameter is the spec."""
+    return list(inspect.signature(kind).parameters.values())[1:] if kind else []
+
+
+def _defaults(kind: Any) -> dict[str, Any]:
+    """Those that a config can spell."""
+    plain = (each for each in _options(kind) if isinstance(each.default, int | float | str | None))
+    return {OPTIONS + key_name(each.name): each.default for each in plain}
+
+
+def _takes(config: TrainConfig, kind: Any, key: str) -> bool:
+    if not key.startswith(OPTIONS):
+        return reads(config.agent, key)
+    return any(
+        each.kind == each.VAR_KEYWORD or OPTIONS + key_name(each.name) == key for each in _options(kind)
+    )
+
+
+def _fitted(config: TrainConfig, kind: Any, key: str, dimension: Dimension, usual: Any) -> Dimension:
+    """Refuses an end or a choice that the key does not take."""
+
+    def checked(value: Any) -> Any:
+        try:
+            changed = validate(TrainConfig, with_values(config.model_dump(mode="json"), {key: value}))
+            if kind:
+                as_keywords("agent.options", changed.agent.options, kind)
+        except InputError as error:
+            raise InputError(f"tune.space: {error}") from None
+        return flatten(changed.model_dump(mode="json"))[key]
+
+    if not isinstance(dimension, Range):
+        return [checked(choice) for choice in dimension]
+    low, high = checked(dimension.low), checked(dimension.high)
+    return dimension.model_copy(update={"low": low, "high": high}).for_value(usual)
+
+
+def _checksum(source: Source) -> str:
+    content: Any
+    if isinstance(source, UserCode):
+        from dczero.runs.code_changes import modules_beside
+
+        content = source.code.splitlines(), sorted(modules_beside(source).items())
+    elif isinstance(source, Embeddings):
+        # Another machine's linear algebra may round an embedding otherwise.
+        content = source.users.shape, source.movies.shape, [f"{each:.5g}" for each in source.singular_values]
+    else:
+        content = source_files(source)
+    return hashlib.sha256(ascii(content).encode()).hexdigest()[:16]
