@@ -57,15 +57,18 @@ def run(args: argparse.Namespace) -> int:
         try:
             finish(cells, args.cell, folder)
         finally:
+            # Before the report, since another process may end the last cell in between.
+            unfinished = any(state.pending for state in survey(cells))
             table = write_report(folder, searches)
-    if any(state.pending for state in survey(cells)):
+    if unfinished:
         print_cells(survey(cells, args.cell), args.json)
         say("Cells are still missing. The process that ends the last one chooses the settings.")
         return 0
     for search in (search for search in searches if search.chosen() is None):
         reason = next(filter(None, table.error[table.agent == search.plan.config.agent.name]))
         say(
-            f"error: no settings of {search.plan.name} could be chosen; see {out / TRIALS}. The first failure: {reason}"
+            f"error: no settings of {search.plan.name} could be chosen; see {out / TRIALS}. "
+            f"The first failure: {reason}"
         )
         return 1
     rows = json.loads(

@@ -131,6 +131,6 @@ def _check_fair(requests: Sequence[Request]) -> None:
         for key in own.keys() | shared[0].keys():
             if (key == "steps" or key.startswith("env.")) and own.get(key) != shared[0].get(key):
                 raise InputError(
-                    f"{first.agent.name} and {request.config.agent.name} differ in {key}, but agents that are "
-                    "tuned together get the same environment and steps"
+                    f"{first.agent.name} and {request.config.agent.name} differ in {key}, but agents "
+                    "that are tuned together get the same environment and steps"
                 )

@@ -38,7 +38,7 @@ def aggregate_tables(entries: Sequence[Entry], baseline: str | None) -> dict[str
 
 
 def interquartile_mean(entries: Sequence[Entry], draws: int = DRAWS) -> dict[str, float]:
-    """The mean of the middle half of the scores of all seeds on all tasks. There is an entry for each task."""
+    """The mean of the middle half of the scores of all seeds on all tasks. Each entry is of one task."""
 
     def middle_mean(returns: list[np.ndarray]) -> np.ndarray:
         scales = [entry.scale or Scale(0, 1) for entry in entries]

@@ -130,7 +130,7 @@ def _cautions(entries: Sequence[Entry], pairs: Sequence[Pair], has_iqm: bool) ->
     if unpaired := _some(
         f"{a.agent} ({a.returns.shape[1]:,}) and {b.agent} ({b.returns.shape[1]:,})" for a, b in apart
     ):
-        yield f"Played different episodes, so their differences are unpaired and the intervals wider: {unpaired}."
+        yield f"Played different episodes, so not paired, which widens the interval: {unpaired}."
     if means := _some(each.agent for each in entries if each.returns.shape[1] == 1):
         yield f"Only one number for each seed, so the luck of the test episodes is left out: {means}."
     if has_iqm and (raw := _some(each.task for each in entries if each.scale is None)):

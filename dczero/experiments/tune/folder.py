@@ -69,8 +69,8 @@ class TuneFolder:
             raise newer_format(self.path, search["version"])
         if changes := _changes(search["agents"], self._agents):
             raise InputError(
-                f"{self.path} holds a search that differs in {', '.join(changes)}; only --trials may grow, so "
-                "choose another --out"
+                f"{self.path} holds a search that differs in {', '.join(changes)}; only --trials may grow, "
+                "so choose another --out"
             )
         return int(search["trials"])
 

@@ -99,8 +99,8 @@ def make_plans(tune: TuneConfig, requests: Sequence[Request]) -> list[Plan]:
         raise InputError(f"tune.space.{key[:80]}: is not read by {' or '.join(plan.name for plan in plans)}")
     for plan in (plan for plan in plans if not plan.space):
         raise InputError(
-            f"{plan.config.agent.name} has nothing to tune; give its class a `search_space`, or set one as in "
-            "'tune.space.agent.options.NAME={low: 0.001, high: 0.1, scale: log}'"
+            f"{plan.config.agent.name} has nothing to tune; give its class a `search_space`, or set one "
+            "as in 'tune.space.agent.options.NAME={low: 0.001, high: 0.1, scale: log}'"
         )
     return plans
 

@@ -24,10 +24,12 @@ TRIALS, BEST, FIGURE = "trials.csv", "best.yaml", "tuning"
 def write_report(folder: TuneFolder, searches: Sequence[Search]) -> pd.DataFrame:
     """The trials so far, and the choice once every agent has one."""
     with claim_folder(folder.path, KIND, wait=True):
+        # Before the table, which must then hold every choice, though other processes add outcomes meanwhile.
+        is_decided = all(search.chosen() is not None for search in searches)
         table = trial_table(searches)
         if len(table):
             write_whole(folder.path / TRIALS, to_csv(table, "%.10g"))
-        if all(search.chosen() is not None for search in searches):
+        if is_decided:
             write_whole(folder.path / BEST, best_config(searches))
             save_figure(draw_tuning(table), folder.path / FIGURE)
     return table
@@ -87,11 +89,11 @@ def best_config(searches: Sequence[Search]) -> str:
 
 def _anchored(key: str, value: Any) -> Any:
     """A path as it is from any folder. The name of something shipped stays."""
-    if key not in PATH_KEYS or value is None:
+    if key not in (*PATH_KEYS, "start_from") or value is None:
         return value
     path, colon, name = value.rpartition(":") if key in ("agent.name", "env.factory") else (value, "", "")
     file = Path(path.strip()).expanduser()
-    found = file.exists() if key in ("env.ratings", "env.fit") else file.is_file()
+    found = file.exists() if key in ("env.ratings", "env.fit", "start_from") else file.is_file()
     return f"{file.resolve()}{colon}{name}" if found else value
 
 

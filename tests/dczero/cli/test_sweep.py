@@ -168,3 +168,12 @@ def test_a_real_cell_is_an_ordinary_run(tmp_path, monkeypatch):
     assert main(["plot", "out"]) == 0
     expected = pd.read_csv(cell / "metrics.csv").groupby("step")["eval_return"].mean()
     assert pd.read_csv("out/eval_return.csv")["mean"].tolist() == pytest.approx(expected.tolist())
+
+
+def test_cells_that_differ_only_in_an_ignored_key_are_one(run, tmp_path):
+    assert run("agent.name=[muzero]", "agent.optimism=[3]")[2] == ["0"]
+    grid = "agent.name=dczero,muzero", "agent.optimism=0,3"
+    assert run(*grid, "--list")[1] == ["waiting", "waiting", "finished"]
+    assert run(*grid, "--cell", "3") == (0, [], [])
+    assert run(*grid) == (0, ["finished"] * 3, ["0", "0"])
+    assert not (tmp_path / "out/agent.name=muzero,agent.optimism=0").exists()

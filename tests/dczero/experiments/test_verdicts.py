@@ -9,7 +9,6 @@ from dczero.experiments.study_folder import Results
 from dczero.experiments.training import figure2
 from dczero.experiments.training.plans import SIZES
 from dczero.experiments.training.scores import Scores
-from dczero.intervals import Estimate, contrast
 from dczero.experiments.training.verdicts import (
     FAILS,
     HOLDS,
@@ -18,6 +17,7 @@ from dczero.experiments.training.verdicts import (
     is_within,
     judge_claims,
 )
+from dczero.intervals import Estimate, contrast
 
 
 def test_with_no_noise_between_episodes_a_contrast_is_welchs_interval():
