@@ -1,5 +1,7 @@
 """The best score that a search has found, against the steps that it has spent."""
 
+from typing import Any
+
 import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -15,7 +17,7 @@ def draw_tuning(trials: pd.DataFrame) -> Figure:
     for name, own in trials.groupby("agent", sort=False):
         colour, marker = agent_colour(name), agent_marker(name)
         best = own.score.cummax().ffill()
-        look = {"color": colour, "marker": marker, "markersize": 3.5}
+        look: dict[str, Any] = {"color": colour, "marker": marker, "markersize": 3.5}
         search.plot(own.budget, own.score, linestyle="", alpha=0.35, **look)
         search.plot(own.budget, best, drawstyle="steps-post", color=colour, linewidth=1.4)
         lines.append(Line2D([], [], label=plain(short_address(name)), **look))

@@ -53,7 +53,7 @@ def _value(dimension: Dimension, coordinate: Any) -> Any:
 
 def _point(plan: Plan, settings: dict[str, Any]) -> dict[str, Any] | None:
     """None for settings outside the space, as the config's own may be."""
-    point = {}
+    point: dict[str, Any] = {}
     for key, dimension in plan.space.items():
         value = settings.get(key)
         if not isinstance(dimension, Range):

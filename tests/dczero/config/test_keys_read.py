@@ -17,7 +17,7 @@ from envs.tracing import told_spec
 SECTIONS = {field.annotation: key for key, field in fields(TrainConfig) if is_section(field.annotation)}
 OF_AGENTS = set(SECTIONS.values()) - {"env", "evaluation", "checkpoint"}
 CASES = [*((name, "paper") for name in AGENTS), ("dczero", "forecast")]
-# To find out that `ppo` is no MuZero; for an estimate of memory; for a table of weights, where it stays unused.
+# To find out that `ppo` is no MuZero; for an estimate of memory; for a table of weights, which goes unused.
 TAKEN_TO_NO_EFFECT = {"agent.recipe", "agent.history_layers", "learner.context_weight"}
 # On a slate that changes; with many actions; by the check of a config.
 READ_ELSEWHERE = {"agent.fixed_slate", "search.every_action", "agent.sigma"}
