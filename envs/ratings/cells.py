@@ -14,7 +14,7 @@ from envs.errors import InputError
 
 MAX_RATING = 1e15
 MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n", "?", "-"}
-_SUMMARIES = {"total", "totals", "grand total", "sum", "mean", "average"}
+SUMMARIES = {"total", "totals", "grand total", "sum", "mean", "average"}
 _FAILED_FORMULAS = {"#div/0!", "#name?", "#null!", "#num!", "#ref!", "#value!", "inf", "-inf", "infinity"}
 # A whole number that went through a column of floats: 12.0, 1e+05. Not 12,000, which has thousands.
 _FLOAT_ID = re.compile(r"\d+[.,](?!000$)0+|\d(\.\d+)?[eE]\+\d\d?")
@@ -69,7 +69,7 @@ def ordered_ids(texts: list[str], role: str) -> tuple[np.ndarray, np.ndarray]:
     distinct = set(ids) - {""}
     # Among names "NA" may be somebody; among numbers it is a gap.
     words = {text for text in distinct if not _WHOLE_ID.fullmatch(text)}
-    gaps = MISSING | _SUMMARIES | _FAILED_FORMULAS
+    gaps = MISSING | SUMMARIES | _FAILED_FORMULAS
     numeric = all(word.lower().rstrip(":") in gaps for word in words)
     ordered = sorted(distinct - words if numeric else distinct, key=lambda text: (len(text), text))
     places = {text: place for place, text in enumerate(ordered)}

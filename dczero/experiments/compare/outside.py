@@ -1,6 +1,7 @@
 """Returns from elsewhere: a table with a row for each seed and episode."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from dczero.logs.columns import MAX_ROWS, called
 from dczero.logs.table import file_chunks
 from dczero.runs.terminal import say
 from envs.errors import InputError
-from envs.ratings.cells import ordered_ids, rating_values
+from envs.ratings.cells import SUMMARIES, ordered_ids, rating_values
 
 NO_TASK = ""
 # The names that each column may have. The first that the header has is taken.
@@ -82,6 +83,11 @@ def _read_rows(path: Path) -> pd.DataFrame:
     if not sum(map(len, parts)):
         raise InputError("has no rows")
     rows = pd.concat(parts)
+    for role, text in rows.iloc[-1].items():
+        if len(rows) > 1 and text.lower().rstrip(":") in SUMMARIES and (rows[role] == text).sum() == 1:
+            say(f"warning: left out the last row of {path}, which is called {text!r}")
+            rows = rows.iloc[:-1].copy()
+            break
     for role in rows:
         if role not in Scale._fields:
             _refuse(rows[role], rows[role] == "", "is empty")
@@ -100,6 +106,10 @@ def _numbers(texts: pd.Series) -> np.ndarray:
 
 def _names(texts: pd.Series) -> pd.Series:
     if texts.name in ("task", "agent"):
+        spellings: dict[str, str] = {}
+        for text in texts.unique():
+            if (first := spellings.setdefault(unicodedata.normalize("NFKC", text).casefold(), text)) != text:
+                _refuse(texts, texts == text, f"is also spelled {first[:40]!r}; spell it one way")
         # Takes off the apostrophe that our own `returns.csv` puts before what looks like a formula.
         return texts.map({text: text[1:] if as_text(text[1:]) == text else text for text in set(texts)})
     codes, distinct = pd.factorize(texts)
@@ -125,7 +135,7 @@ def _entry(rows: pd.DataFrame, source: str) -> Entry:
     if counts.nunique() > 1:
         raise InputError(
             f"the seeds of {agent[:40]!r} must have as many episodes each, but seed {counts.idxmin()} has "
-            f"{counts.min():,} and seed {counts.idxmax()} has {counts.max():,}"
+            f"{counts.min():,} and seed {counts.idxmax()} has {counts.max():,}; is a row missing or mislabelled?"
         )
     rows = rows.sort_values(["seed", "episode"])
     returns, episodes = (rows[name].to_numpy().reshape(len(counts), -1) for name in ("return", "episode"))

@@ -153,7 +153,16 @@ def test_the_manuals_commands(compare):
 
 def test_a_table_as_a_spreadsheet_saves_it_gives_the_same(compare):
     header, *rows = THEIRS.replace(",", ";").replace(".", ",").splitlines()
-    lines = ["\ufeffMy results", "", header.upper(), *rows[:4][::-1], ";;;", header.upper(), *rows[4:]]
+    lines = [
+        "\ufeffMy results",
+        "",
+        header.upper(),
+        *rows[:4][::-1],
+        ";;;",
+        header.upper(),
+        *rows[4:],
+        "Total;;;105,4",
+    ]
     Path("saved.csv").write_bytes("\r\n".join(lines).encode())
     assert compare("saved.csv")["differences"] == compare("theirs.csv")["differences"]
 
@@ -166,6 +175,7 @@ def test_a_table_as_a_spreadsheet_saves_it_gives_the_same(compare):
         ("14.1", '"1,410"', "thousands"),
         ("old,0,1,14.1\n", "", "seed 0 has 1 and seed 1 has 2"),
         ("agent,", "name,", "line 6: the seed '0' comes twice"),
+        ("old,1", "Old,1", "line 4: the agent 'Old' is also spelled 'old'"),
         ("return", "x", "needs a header"),
         ("agent,", "task,", "different environments"),
     ],
