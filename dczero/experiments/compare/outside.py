@@ -135,7 +135,7 @@ def _entry(rows: pd.DataFrame, source: str) -> Entry:
     if counts.nunique() > 1:
         raise InputError(
             f"the seeds of {agent[:40]!r} must have as many episodes each, but seed {counts.idxmin()} has "
-            f"{counts.min():,} and seed {counts.idxmax()} has {counts.max():,}; is a row missing or mislabelled?"
+            f"{counts.min():,} and seed {counts.idxmax()} has {counts.max():,}; a row may be missing"
         )
     rows = rows.sort_values(["seed", "episode"])
     returns, episodes = (rows[name].to_numpy().reshape(len(counts), -1) for name in ("return", "episode"))

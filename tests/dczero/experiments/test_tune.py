@@ -207,6 +207,7 @@ def test_the_manuals_space_gives_each_key_its_kind_of_value(trained):
 
 
 def test_the_manuals_commands_tune_train_and_compare(monkeypatch, capsys):
+    monkeypatch.setattr("dczero.runs.recorder.draw_learning_curve", lambda *arguments: None)
     search, train = (
         shlex.split(line)[1:] for line in re.search(r"```sh\n(.*?)```", PAGE, re.DOTALL)[1].splitlines()
     )
