@@ -15,7 +15,7 @@ from envs.suite.puzzle import lookahead
 from envs.tracing import told_spec
 
 SECTIONS = {field.annotation: key for key, field in fields(TrainConfig) if is_section(field.annotation)}
-OF_AGENTS = set(SECTIONS.values()) - {"env", "evaluation", "checkpoint"}
+OF_AGENTS = {"agent", "network", "ensemble", "forecast", "search", "actor", "learner", "optimizer"}
 CASES = [*((name, "paper") for name in AGENTS), ("dczero", "forecast")]
 # To find out that `ppo` is no MuZero; for an estimate of memory; for a table of weights, which goes unused.
 TAKEN_TO_NO_EFFECT = {"agent.recipe", "agent.history_layers", "learner.context_weight"}
