@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array
 from jax.experimental import checkify
 
+from envs.adapters.gymnasium_refusal import refuse_gymnasium
 from envs.dcmdp import UNSTATED, Environment, Observation, Outcome, Spec, State
 from envs.errors import InputError
 from envs.probing import Move, probe
@@ -39,7 +40,10 @@ def check_contract(env: Environment, twin: Environment | None = None) -> None:
 def checked_spec(env: Environment, twin: Environment | None = None) -> Spec:
     """`check_contract`, and then `env.spec` with a measured size for each unstated bound that is passed."""
     if not isinstance(env, Environment):
-        raise InputError(f"expected an envs.Environment, such as a LogisticEnv, got {type(env).__name__}")
+        refuse_gymnasium(env)
+        raise InputError(
+            f"expected an envs.Environment, such as a LogisticEnv or a GymnaxEnv, got {type(env).__name__}"
+        )
     _check_spec(getattr(env, "spec", None))
     with users_code():
         first = _check_shapes(env)
@@ -210,7 +214,8 @@ def _examine(env: Environment, shows_state: bool, move: Move) -> dict[str, Any]:
         outcome = env.transition(key, state.world, action, feedback.context, state.step)
         return outcome.features, jnp.stack([look(state), look(moved)]), env.action_logits(state.world, action)
 
-    error, (features, seen, added) = checkify.checkify(indexing, checkify.index_checks)()
+    checks = frozenset() if env.means_to_index_out_of_range else checkify.index_checks
+    error, (features, seen, added) = checkify.checkify(indexing, checks)()
     available = env.observe(state).available
     values = {"reward": feedback.reward, "features": features, "observation": seen, "action_logits": added}
     return (

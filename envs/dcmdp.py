@@ -105,6 +105,8 @@ class Environment(abc.ABC):
     """A subclass sets `spec` and writes `start`, `view` and `transition`."""
 
     spec: Spec
+    # JAX drops or clips such an index. The contract takes that for a slip, unless this is set.
+    means_to_index_out_of_range: bool = False
 
     @abc.abstractmethod
     def start(self, key: Array) -> Any:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from envs.adapters.gymnasium_refusal import CANNOT_COMPILE, LIBRARIES
 from envs.errors import InputError, suggestion
 from envs.suite.catalogue import PREFIX, find_task
 from envs.user_imports import NOT_THE_USERS, importing_beside
@@ -61,9 +62,11 @@ def split_address(key: str, address: str) -> tuple[Path, str]:
     if is_factory and is_suite_task(address):
         task = find_task(name)
         return Path(__file__).with_name("suite") / f"{task.module}.py", task.name
+    if is_factory and address.partition(":")[0].strip().lower() in LIBRARIES:
+        raise InputError(f"{key}: {CANNOT_COMPILE}")
     if not (path and name.isidentifier()):
         form = (
-            f"path.py:function, {PREFIX}:NAME or one of {', '.join(SHIPPED)}"
+            f"path.py:function, {PREFIX}:NAME, gymnax:NAME or one of {', '.join(SHIPPED)}"
             if is_factory
             else "path.py:Class"
         )

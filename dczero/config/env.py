@@ -20,11 +20,11 @@ class EnvConfig(Section):
     model: str | None = None
     """A tabular model: a file, a shipped model or a generator."""
     factory: str | None = None
-    """Your own environment, as `path.py:function`; the shipped `driver`; or a task of the suite, as
-    `suite:NAME`. The function gets those of `horizon`, `alpha`, `temperature`, `actions` and `contexts` that
-    are set, and `seed` if it takes one."""
+    """Your own environment, as `path.py:function`; the shipped `driver`; a task of the suite, as
+    `suite:NAME`; or one of gymnax's, as `gymnax:NAME`. The function gets those of `horizon`, `alpha`,
+    `temperature`, `actions` and `contexts` that are set, and `seed` if it takes one."""
     options: Options = Field(default={})
-    """`env.options.NAME=VALUE` reaches the function of `factory` as the keyword NAME."""
+    """`env.options.NAME=VALUE` reaches the function of `factory`, or gymnax's task, as the keyword NAME."""
     horizon: int | None = Field(default=None, ge=1, le=100_000)
     """H. Unset: 300 on MovieLens, or the model's own."""
     alpha: Share | None = None

@@ -1,9 +1,12 @@
 """The data or code behind an environment, and the copy that a run keeps of it and of a user's agent."""
 
 import contextlib
+import copy
+import dataclasses
 import inspect
 import json
 import os
+import weakref
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -27,16 +30,51 @@ from envs.user_code import UserCode, is_suite_task, split_address, users_code
 if TYPE_CHECKING:
     from envs.dcmdp import Environment, Spec
 
-Source = TabularModel | Embeddings | UserCode | FitFile
+GYMNAX, OBJECT = "gymnax", "object"  # before the colon of `env.factory`
+
+
+@dataclasses.dataclass(frozen=True)
+class GymnaxTask:
+    name: str
+
+    def load(self) -> Callable[..., Any]:
+        from envs.adapters.gymnax_env import factory
+
+        with users_code("env.factory"):
+            return factory(self.name)
+
+
+@dataclasses.dataclass(frozen=True)
+class EnvObject:
+    """An environment that was made in Python. A run cannot keep it, so it is handed over each time."""
+
+    env: "Environment"
+
+    @property
+    def address(self) -> str:
+        """What stands for it in `env.factory`."""
+        return f"{OBJECT}:{type(self.env).__name__}"
+
+
+Source = TabularModel | Embeddings | UserCode | FitFile | GymnaxTask | EnvObject
 SourceT = TypeVar("SourceT", bound=Source)
 _CODE_FILES = {
     "env.factory": (run_folder.FACTORY, run_folder.FACTORY_ORIGIN),
     "agent.name": (run_folder.AGENT, run_folder.AGENT_ORIGIN),
 }
+# By id. A second check would take their measured bounds, which are rounded, for stated ones.
+_measured: "weakref.WeakValueDictionary[int, Environment]" = weakref.WeakValueDictionary()
 
 
 def load_source(config: EnvConfig) -> Source:
     """Reads and checks the user's files. Needs no JAX, so a mistake in them is reported at once."""
+    if name := named_after(GYMNAX, config):
+        return GymnaxTask(name)
+    if named_after(OBJECT, config):
+        raise InputError(
+            f"the environment ({config.factory}) was an object in Python, which no folder can keep; pass it "
+            "again, as in dczero.Run(folder, env=env) or dczero.train(config, env=env, out=folder)"
+        )
     if config.factory is not None:
         return UserCode.read("env.factory", config.factory)
     if config.fit is not None:
@@ -46,8 +84,16 @@ def load_source(config: EnvConfig) -> Source:
     return resolve_embeddings(config.ratings, config.rank, config.min_ratings, say, config.columns)
 
 
+def named_after(prefix: str, config: EnvConfig) -> str | None:
+    """The NAME of `env.factory=PREFIX:NAME`."""
+    before, _, name = (config.factory or "").partition(":")
+    return name.strip() if before.strip().lower() == prefix else None
+
+
 def source_files(source: Source) -> dict[str, bytes]:
     """The files in which a run keeps it."""
+    if isinstance(source, GymnaxTask | EnvObject):
+        return {}
     if isinstance(source, TabularModel):
         return {run_folder.MODEL: json.dumps(source.to_document()).encode()}
     if isinstance(source, Embeddings):
@@ -59,6 +105,8 @@ def source_files(source: Source) -> dict[str, bytes]:
 
 
 def kept_source(folder: Path, config: EnvConfig) -> Source:
+    if named_after(GYMNAX, config) or named_after(OBJECT, config):
+        return load_source(config)
     if config.factory is not None:
         return kept_code(folder, "env.factory", config.factory)
     if config.fit is not None:
@@ -91,7 +139,7 @@ def source_for_run(folder: Path, config: EnvConfig) -> Source:
     key = "env." + next((key for key in ("model", "factory", "fit") if getattr(config, key)), "ratings")
     # A shipped example is no path, so a newer dczero does not count as a change.
     original = config.model or config.ratings or config.fit or (config.factory or "").rpartition(":")[0]
-    if is_suite_task(config.factory or ""):
+    if is_suite_task(config.factory or "") or named_after(GYMNAX, config):
         original = ""
     if config.ratings and run_folder.begun_in_format_1(folder):
         try:
@@ -132,10 +180,11 @@ def _for_run(
 
 
 def build_env(config: EnvConfig, source: Source) -> "Environment":
-    from envs.contract import checked_spec
     from envs.movielens import MovieLensEnv
     from envs.tabular_env import TabularEnv
 
+    if isinstance(source, EnvObject):
+        return _checked(source.env)
     if isinstance(source, TabularModel):
         return TabularEnv(source)
     if isinstance(source, FitFile):
@@ -149,15 +198,25 @@ def build_env(config: EnvConfig, source: Source) -> "Environment":
         return MovieLensEnv(embeddings=source, **settings)
     env, again = (_call_factory(source, settings, config.options) for _ in range(2))
     try:
-        spec = checked_spec(env, again)
+        return _checked(env, again)
     except InputError as error:
         raise InputError(f"env.factory: {error}") from error
-    if spec != env.spec:
-        object.__setattr__(env, "spec", spec)  # the class may be a frozen dataclass
+
+
+def _checked(env: "Environment", twin: "Environment | None" = None) -> "Environment":
+    """`env` if it keeps the contract, or a copy whose spec has the bounds that were measured."""
+    from envs.contract import checked_spec
+
+    if id(env) in _measured or (spec := checked_spec(env, twin)) == env.spec:
+        return env
+    # A factory's environment is ours to change, but an object is still its maker's.
+    env = copy.copy(env) if twin is None else env
+    object.__setattr__(env, "spec", spec)  # the class may be a frozen dataclass
+    _measured[id(env)] = env
     return env
 
 
-def _call_factory(source: UserCode, settings: dict[str, Any], options: dict[str, Any]) -> Any:
+def _call_factory(source: UserCode | GymnaxTask, settings: dict[str, Any], options: dict[str, Any]) -> Any:
     function = source.load()
     signature = inspect.signature(function)
     if "seed" in signature.parameters and "seed" not in options:
@@ -174,6 +233,8 @@ def _call_factory(source: UserCode, settings: dict[str, Any], options: dict[str,
 
 
 def env_name(config: EnvConfig) -> str:
+    if name := named_after(GYMNAX, config) or named_after(OBJECT, config):
+        return name
     if config.factory:
         path, name = split_address("env.factory", config.factory)
         return name if is_suite_task(config.factory) else path.stem

@@ -18,6 +18,7 @@ from dczero.keys import Stream, stream_key
 from dczero.rollout import Choose, advance
 from dczero.runs.comparison import check_episodes, compare, paired_returns, reference_returns
 from dczero.runs.env_source import build_env, load_source
+from envs.adapters.gymnasium_refusal import refuse_gymnasium
 from envs.dcmdp import Environment, Observation, State, episode_keys
 from envs.errors import InputError
 from envs.faults import refuse_faults
@@ -47,6 +48,7 @@ def evaluate(
     """
     check_episodes(episodes, seed)
     if not isinstance(env, Environment):
+        refuse_gymnasium(env)
         config = load_config(TrainConfig, env).env
         env = build_env(config, load_source(config))
     first_memory = memory if callable(memory) else lambda seen: copy.deepcopy(memory)
