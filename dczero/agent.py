@@ -40,6 +40,13 @@ class Agent(abc.ABC):
     def init(self, key: Array, observation: Observation) -> tuple[Any, Any]:
         """The first weights and state. `observation` shows the shapes of those to come."""
 
+    def inherit(self, weights: Any, state: Any) -> Any:
+        """The first state of a run that starts from another's `weights`. `state` is that of `init`.
+
+        A state that holds a copy of the weights, such as a target network, needs them put in.
+        """
+        return state
+
     def first_memory(self, weights: Any, observation: Observation) -> Any:
         """The memory with which `act` then gets this observation, an episode's first."""
         return None

@@ -195,5 +195,10 @@ def episode_keys(key: Array, horizon: int) -> tuple[Array, Array, Array]:
 
     The environment's keys do not depend on the policy, which is what pairs two policies' episodes.
     """
-    reset_key, step_key, choice_key = jax.random.split(key, 3)
-    return reset_key, jax.random.split(step_key, horizon), jax.random.split(choice_key, horizon)
+    reset_key, step_key, choices_key = jax.random.split(key, 3)
+    return reset_key, jax.random.split(step_key, horizon), jax.random.split(choices_key, horizon)
+
+
+def choice_key(key: Array, step: Array | int) -> Array:
+    """That step's key for the choice, as `episode_keys` gives it, without the cost of the others."""
+    return jax.random.fold_in(jax.random.split(key, 3)[2], step)

@@ -20,8 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("log", type=arguments.path, metavar="LOG", help="the users' rows so far")
     parser.add_argument("--out", type=arguments.path, metavar="FILE", required=True, help="such as next.csv")
-    seed = arguments.whole_number(0, 2**31 - 1)
-    parser.add_argument("--seed", type=seed, help="which of the run's seeds advises (default: the first)")
+    arguments.add_run_seed(parser, was_seed=True)
     for role in _ROLES:
         parser.add_argument(f"--{role}", metavar="COL", help="default: as in the fit")
 
@@ -45,7 +44,7 @@ def run(args: argparse.Namespace) -> None:
     columns = dataclasses.replace(fit.columns, group=None, **named)
     log = read_log(args.log, columns, say, vocabulary=fit.vocabulary)
     with contextlib.redirect_stdout(sys.stderr):
-        player = Run(args.folder).player(args.seed)
+        player = Run(args.folder).player(args.run_seed)
         table = advise(player.agent, player.weights, player.env.spec.horizon, log, say)
     write_table(table, args.out)
     for sentence in fit.unknowns:

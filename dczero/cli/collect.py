@@ -32,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="of random actions that a reference takes (default: 0)",
     )
     arguments.add_episodes(parser)
+    arguments.add_run_seed(parser)
     parser.add_argument(
         "--out", type=arguments.path, metavar="LOG", required=True, help="such as log.csv or log.parquet"
     )
@@ -56,7 +57,7 @@ def run(args: argparse.Namespace) -> None:
             raise InputError(
                 f"the log could have {rows:,} rows, and the limit is {MAX_ROWS:,}; lower --episodes"
             )
-        actor = _actor(env, args.policy, args.explore)
+        actor = _actor(env, args.policy, args.explore, args.run_seed)
         with progress("collecting", args.episodes) as report:
             table = collect(env, actor, args.episodes, args.seed, report)
     write_table(table, args.out)
@@ -71,12 +72,16 @@ def run(args: argparse.Namespace) -> None:
         print(f"Wrote {counted(len(table), 'row')} to {args.out}. The mean return is {mean:.2f}{reach}.")
 
 
-def _actor(env: "Environment", policy: str, explore: float) -> "Actor":
+def _actor(env: "Environment", policy: str, explore: float, run_seed: int | None) -> "Actor":
     from dczero.logs.collection import actor_from_fit, exploring
     from dczero.rollout import reference_actor
 
     references = env.references()
     if name := next((name for name in (policy, policy.lower()) if name in references), None):
+        if run_seed is not None:
+            raise InputError(
+                f"--run-seed is for a run, and {name} is a reference; --seed chooses the episodes"
+            )
         return reference_actor(exploring(env, references[name], explore))
     if not (folder := arguments.path(policy)).is_dir():
         raise InputError(f"--policy: {policy[:80]!r} is no run's folder, and none of {', '.join(references)}")
@@ -94,7 +99,7 @@ def _actor(env: "Environment", policy: str, explore: float) -> "Actor":
         raise InputError(
             f"{folder} was trained with a horizon of {horizon:,}, not {env.spec.horizon:,}; set env.horizon"
         )
-    player = trained.player()
+    player = trained.player(run_seed)
     if isinstance(player.env, FitEnv):
         return actor_from_fit(env, player.env, player.agent, player.weights)
     try:

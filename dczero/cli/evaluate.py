@@ -6,12 +6,18 @@ import sys
 
 from dczero.cli import arguments
 from dczero.cli.comparison_table import print_comparison
+from dczero.config.loading import changed_keys, parse_override, with_values
 from dczero.runs import run_folder
 from dczero.runs.terminal import progress, say
+from envs.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", type=arguments.path, metavar="DIR", help="the folder of a training run")
+    parser.add_argument("overrides", nargs="*", metavar="env.key=value", help="changes to the environment")
+    parser.add_argument(
+        "--tell-agent", action="store_true", help="give the agent the changed α, η, bounds, sizes and horizon"
+    )
     arguments.add_episodes(parser)
     parser.add_argument(
         "--simulations",
@@ -24,6 +30,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     config = run_folder.stored_config(args.folder)
+    changes = with_values(*(dict([parse_override(each)]) for each in args.overrides))
+    if args.tell_agent and not changes:
+        raise InputError("--tell-agent needs a change to tell of, such as env.alpha=0.5")
+
+    from dczero.runs.transfer import changed_config
+
+    changed = {key: now for key, (_, now) in changed_keys(config, changed_config(config, changes)).items()}
 
     from dczero.runs.comparison import compare
     from dczero.runs.env_source import env_name
@@ -31,10 +44,15 @@ def run(args: argparse.Namespace) -> None:
 
     with contextlib.redirect_stdout(sys.stderr):
         trained = Run(args.folder)
+        trained = trained.transfer(changes, tell_agent=args.tell_agent) if changes else trained
     steps = f"{trained.steps:,} of {config.steps:,} steps"
-    say(f"Evaluating {config.agent.label} on {env_name(config.env)} after {steps}.")
+    say(f"Evaluating {config.agent.label} on {env_name(trained.config.env)} after {steps}.")
+    if changed:
+        listed = ", ".join(f"{key}={value}" for key, value in changed.items())
+        say(f"Changed: {listed}. The agent is {'told' if args.tell_agent else 'not told'}.")
     # What a user's code prints must not spoil `--json`.
     with contextlib.redirect_stdout(sys.stderr), progress("evaluating", args.episodes) as report:
         agent, references = trained.episode_returns(args.episodes, args.seed, args.simulations, report)
         predicted = trained.predicted(args.episodes, args.seed, args.simulations)
-    print_comparison({"steps": trained.steps} | compare(references, agent) | predicted, args.json)
+    transfer = {"changes": changed, "agent_told": args.tell_agent} if changes else {}
+    print_comparison({"steps": trained.steps} | compare(references, agent) | predicted | transfer, args.json)

@@ -2,7 +2,7 @@
 
 import argparse
 
-from dczero.cli.arguments import path, whole_number
+from dczero.cli.arguments import add_run_seed, path, whole_number
 from dczero.runs import run_folder
 from dczero.runs.terminal import say
 
@@ -12,7 +12,7 @@ EPISODES = 32  # for the panels on the ensemble
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     number = whole_number(0, 2**31 - 1 - EPISODES)
     parser.add_argument("folder", type=path, metavar="DIR", help="the folder of a training run")
-    parser.add_argument("--seed", type=number, help="which of the run's seeds (default: the first)")
+    add_run_seed(parser, was_seed=True)
     parser.add_argument("--episode", type=number, default=0, metavar="N", help="which episode (default: 0)")
     parser.add_argument("--out", type=path, metavar="DIR", help="where the figure goes (default: the run's)")
 
@@ -26,7 +26,7 @@ def run(args: argparse.Namespace) -> None:
     from dczero.runs.inspection import has_ensemble, inspect_episodes
     from dczero.runs.trained import Run
 
-    trained, seed = Run(args.folder), config.seeds[0] if args.seed is None else args.seed
+    trained, seed = Run(args.folder), config.seeds[0] if args.run_seed is None else args.run_seed
     player = trained.player(seed)
     inspection = inspect_episodes(player, args.episode, EPISODES if has_ensemble(player) else 1)
     if inspection.logits is None:

@@ -27,6 +27,7 @@ COMMANDS = {
     "collect": "write a log of a policy in an environment",
     "fit": "find out from a log how history matters, and make a simulator",
     "advise": "the next action for each user in a log",
+    "export": "write a trained agent to a file that needs only JAX",
     "embed": "compute user and movie embeddings from ratings",
     "solve": "plan in a tabular model",
     "regret": "measure the regret of tabular learners",

@@ -17,6 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_config(parser)
     arguments.add_out(parser)
     arguments.add_json(parser)
+    parser.add_argument("--wandb", metavar="PROJECT", help="log the metrics to Weights & Biases too")
     hosts = parser.add_argument_group("several hosts, which all run the same command and see the same DIR")
     hosts.add_argument(
         "--distributed", action="store_true", help="find the others through Slurm, MPI or the TPU"
@@ -34,7 +35,9 @@ def run(args: argparse.Namespace) -> int:
     folder = arguments.out_folder(args.out, args.config)
 
     from dczero.runs.launch import Launch
+    from dczero.runs.wandb_log import WandbLog
 
+    callbacks = [WandbLog(args.wandb)] if args.wandb else []
     launch = Launch.checked(folder, config)
     results, speaks = launch.finished_results(), True
     if args.distributed or (args.coordinator, args.processes, args.process_id) != (None, None, None):
@@ -46,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
 
         # What a user's code prints must not spoil `--json`.
         with contextlib.redirect_stdout(sys.stderr):
-            results = run_training(launch)[0]
+            results = run_training(launch, callbacks)[0]
     if speaks:
         print_comparison(results, args.json)
     return 0

@@ -125,6 +125,9 @@ class TrainConfig(Section):
     """A count (3 means 0, 1 and 2) or a list."""
     steps: int = Field(default=96_000, ge=1, le=10**12)
     """Environment steps for each seed, rounded up to whole iterations. An episode counts as H steps."""
+    start_from: str | None = None
+    """The folder of a run whose weights this one starts from. A seed takes those of the same seed, if there
+    is one."""
     env: EnvConfig = EnvConfig()
     agent: AgentConfig = AgentConfig()
     network: NetworkConfig = NetworkConfig()

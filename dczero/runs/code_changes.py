@@ -8,6 +8,7 @@ from typing import Any
 
 from dczero.config.train import TrainConfig
 from dczero.runs import run_folder
+from dczero.runs.env_source import OBJECT, named_after
 from dczero.runs.folder import write_whole
 from dczero.runs.format_1.environment import references_agree
 from dczero.runs.stored_files import Damaged
@@ -34,6 +35,8 @@ def check_unchanged(
     else:
         say(f"warning: {path} is missing, so a change in what your code imports would go unnoticed")
         return today
+    if change == _ENVIRONMENT and named_after(OBJECT, config.env):
+        raise InputError(f"this environment plays differently from the one that {folder} was trained in")
     if change:
         raise InputError(
             f"{change} since the run in {folder} began; undo that, or train in another --out{remedy}"

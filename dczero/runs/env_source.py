@@ -135,6 +135,13 @@ def kept_code(folder: Path, key: str, address: str) -> UserCode:
     return UserCode(key, path, name, run_folder.required_file(folder, code))
 
 
+def check_same_ids(trained_in: FitFile, other: FitFile) -> None:
+    """An agent knows an id only by its place, so another fit must have the same ids in the same places."""
+    for kind in "actions", "responses":
+        if getattr(trained_in.description.vocabulary, kind) != getattr(other.description.vocabulary, kind):
+            raise InputError(f"env.fit has other {kind} than the fit in which the weights were trained")
+
+
 def source_for_run(folder: Path, config: EnvConfig) -> Source:
     key = "env." + next((key for key in ("model", "factory", "fit") if getattr(config, key)), "ratings")
     # A shipped example is no path, so a newer dczero does not count as a change.

@@ -12,6 +12,7 @@ from dczero.keys import Stream
 from dczero.runs import hosts
 from dczero.runs.checkpoints import Checkpoint
 from dczero.runs.metrics import metric_rows
+from dczero.runs.starting_weights import first_learnt
 from dczero.runs.stopping import Diverged, Stopped
 from dczero.runs.terminal import progress
 from dczero.trainer import Measures, Trainer
@@ -24,6 +25,7 @@ class Loop:
     evaluates: Callable[[int], bool]  # whether it does so after that iteration
     save: Callable[[Checkpoint], None]
     signals: list[int]
+    start: bytes | None = None  # the weights of `start_from`
 
     def run(
         self, label: str, resumed: Checkpoint | None, iterations: int
@@ -31,7 +33,7 @@ class Loop:
         """The last checkpoint, and the evaluation there if one was made."""
         trainer, stride, seeds = self.trainer, self.trainer.steps_per_iteration, self.trainer.seeds.tolist()
         reached, rows = (resumed.iteration, resumed.rows) if resumed else (-1, [])
-        learnt = trainer.place(resumed.learnt) if resumed else trainer.init()
+        learnt = trainer.place(resumed.learnt) if resumed else first_learnt(self.start, trainer)
         evaluation, saved_at = None, time.monotonic()
         training: Measures = {}
 

@@ -24,7 +24,7 @@ UNREADABLE = (
 
 def name_leaves(tree: Any) -> dict[str, Any]:
     """Leaves out empty arrays, which hold nothing."""
-    return {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree) if leaf.size}
+    return {leaf_name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree) if leaf.size}
 
 
 def fill_tree(template: Any, arrays: Mapping[str, np.ndarray], seeds: int) -> Any:
@@ -32,15 +32,29 @@ def fill_tree(template: Any, arrays: Mapping[str, np.ndarray], seeds: int) -> An
 
     def fill(path: Any, leaf: Any) -> np.ndarray:
         shape = seeds, *leaf.shape[1:]
-        array = arrays[_name(path)] if leaf.size else np.zeros(shape, leaf.dtype)
+        array = arrays[leaf_name(path)] if leaf.size else np.zeros(shape, leaf.dtype)
         # NumPy stores a type that it does not know, such as bfloat16, as plain bytes.
         array = array.view(leaf.dtype) if array.dtype.kind == "V" else array
         if (array.shape, array.dtype) != (shape, leaf.dtype):
-            raise ValueError(f"{_name(path)} has shape {array.shape}, not {shape}")
+            raise ValueError(f"{leaf_name(path)} has shape {array.shape}, not {shape}")
         return array
 
     return jax.tree.map_with_path(fill, template)
 
 
-def _name(path: Any) -> str:
+def misfit(arrays: Mapping[str, Any], template: Any) -> str | None:
+    """The first way in which named arrays do not fit a tree, their number of seeds apart."""
+    wanted = name_leaves(template)
+    for name in sorted(arrays.keys() ^ wanted.keys()):
+        return f"{name} is missing" if name in wanted else f"there is no place for {name}"
+    for name, leaf in wanted.items():
+        array = arrays[name]
+        if array.shape[1:] != leaf.shape[1:]:
+            return f"{name} has shape {array.shape[1:]}, and needs {leaf.shape[1:]}"
+        if array.dtype != leaf.dtype and array.dtype.kind != "V":
+            return f"{name} has type {array.dtype}, and needs {leaf.dtype}"
+    return None
+
+
+def leaf_name(path: Any) -> str:
     return jax.tree_util.keystr(path, simple=True, separator=".")

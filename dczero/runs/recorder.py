@@ -5,7 +5,7 @@ import csv
 import io
 import json
 import platform
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -15,10 +15,11 @@ import numpy as np
 from dczero.config.loading import dump_config
 from dczero.figures.learning_curve import draw_learning_curve
 from dczero.runs import hosts, run_folder
+from dczero.runs.callbacks import Callback, calling_back
 from dczero.runs.checkpoints import Checkpoint, save_checkpoint
 from dczero.runs.env_source import env_name
 from dczero.runs.launch import Launch
-from dczero.runs.metrics import MetricsLog, Row
+from dczero.runs.metrics import WALL_TIME, MetricsLog, Row
 from dczero.runs.stored_files import Damaged, is_recorded, read_stored, remove, store
 from dczero.runs.weights_file import save_weights
 
@@ -27,9 +28,19 @@ _SMALL_SOURCES = run_folder.FACTORY_ORIGIN, run_folder.AGENT_ORIGIN
 
 
 class Recorder:
-    def __init__(self, launch: Launch, stride: int, log: MetricsLog | None) -> None:
+    """`call_back` gets each row as it first enters `metrics.csv`, as `old_rows` have already."""
+
+    def __init__(
+        self,
+        launch: Launch,
+        stride: int,
+        log: MetricsLog | None,
+        call_back: Callable[[Row], None] | None = None,
+        old_rows: Sequence[Row] = (),
+    ) -> None:
         self._folder, self._config, self._stride, self._log = launch.folder, launch.config, stride, log
         self._published = published_steps(launch.folder) if log else 0
+        self._call_back, self._logged = call_back, _logged_rows(launch.folder, old_rows) if log else set()
 
     def save(self, checkpoint: Checkpoint) -> None:
         """Every host must call this: what was learnt is gathered from all."""
@@ -46,6 +57,10 @@ class Recorder:
                 remove(self._folder, run_folder.RESULTS)
             save_weights(self._folder, checkpoint.learnt.weights, checkpoint.seeds, steps)
             self._log.write(checkpoint.rows)
+            for row in checkpoint.rows:
+                if self._call_back and (place := (row["seed"], row["step"])) not in self._logged:
+                    self._logged.add(place)
+                    self._call_back({name: value for name, value in row.items() if name != WALL_TIME})
 
     def finish(self, rows: list[Row], results: dict[str, Any]) -> None:
         if self._log:
@@ -56,7 +71,13 @@ class Recorder:
 
 
 @contextlib.contextmanager
-def recording(launch: Launch, stride: int, steps_done: int) -> Iterator[Recorder]:
+def recording(
+    launch: Launch,
+    stride: int,
+    steps_done: int,
+    callbacks: Sequence[Callback] = (),
+    old_rows: Sequence[Row] = (),
+) -> Iterator[Recorder]:
     """The caller holds the folder. `stride` is the number of steps in an iteration."""
     folder = launch.folder
     if not hosts.is_writer():
@@ -69,9 +90,17 @@ def recording(launch: Launch, stride: int, steps_done: int) -> Iterator[Recorder
             store(folder, name, (begun and read_stored(folder, name)) or content, name in _SMALL_SOURCES)
     _note_versions(folder, steps_done)
     with contextlib.closing(MetricsLog(folder)) as log:
-        recorder = Recorder(launch, stride, log)
         store(folder, run_folder.CONFIG, dump_config(launch.config), keep_copy=True)
-        yield recorder
+        with calling_back(callbacks, folder, launch.config) as call_back:
+            yield Recorder(launch, stride, log, call_back, old_rows)
+
+
+def _logged_rows(folder: Path, old_rows: Sequence[Row]) -> set[tuple[float, float]]:
+    """Their seeds and steps. After a kill or a damaged checkpoint, the file and the checkpoint differ."""
+    rows: Any = old_rows
+    with contextlib.suppress(Damaged):
+        rows = csv.DictReader(io.StringIO((run_folder.read_file(folder, run_folder.METRICS) or b"").decode()))
+    return {(int(row["seed"]), int(row["step"])) for row in rows}
 
 
 def published_steps(folder: Path) -> int:

@@ -20,6 +20,7 @@ VERSIONS = "versions.json"
 METRICS = "metrics.csv"
 RESULTS = "results.json"  # written last, so it marks a finished run
 WEIGHTS = "weights.npz"
+START = "start.npz"  # the weights of the run in `start_from`
 MODEL = "model.json"
 EMBEDDINGS = "embeddings.npz"
 FIT = "fit.npz"

@@ -1,8 +1,10 @@
 """Training, and trained runs, for use from Python."""
 
+import copy
 import functools
 import io
-from collections.abc import Callable, Mapping
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from dczero.agents.shipped import shipped_agent
+from dczero.config.env import EnvConfig
 from dczero.config.loading import read_config, validate, with_overrides, with_values
 from dczero.config.train import AGENTS, MUZEROS, TrainConfig
 from dczero.keys import Stream
@@ -18,44 +21,88 @@ from dczero.logs.prediction import predict_returns
 from dczero.logs.simulator import FitEnv
 from dczero.runs import run_folder
 from dczero.runs.building import build_trainer, trainer_for
+from dczero.runs.callbacks import Callback, checked_callbacks
 from dczero.runs.code_changes import check_unchanged
 from dczero.runs.comparison import check_episodes, compare, reference_returns
 from dczero.runs.compile_cache import use_compilation_cache
-from dczero.runs.env_source import build_env, kept_code, kept_source
+from dczero.runs.env_source import OBJECT, EnvObject, build_env, kept_code, kept_source, named_after
+from dczero.runs.export_file import write_export
 from dczero.runs.launch import Launch
 from dczero.runs.memory import check_memory
+from dczero.runs.named_arrays import misfit, name_leaves
 from dczero.runs.player import Player
+from dczero.runs.server import Server
+from dczero.runs.terminal import say
 from dczero.runs.training_run import run_training
+from dczero.runs.transfer import changed_config, changed_source, misfit_for_agent
 from dczero.runs.weights_file import load_weights
 from dczero.trainer import Trainer
+from envs.adapters.gymnasium_refusal import refuse_gymnasium
 from envs.dcmdp import Environment
 from envs.errors import InputError
 from envs.tracing import told_spec
+from envs.user_code import UserCode
 
 
-def train(config: str | Path, overrides: Mapping[str, Any] | None = None, *, out: str | Path) -> "Run":
-    """`dczero train`: starts or resumes the run in `out`. The keys of `overrides` nest with dots."""
-    document = with_overrides(read_config(config), dict(overrides or {}))
-    return train_in(Path(out).expanduser(), validate(TrainConfig, document))
+def train(
+    config: str | Path,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    out: str | Path,
+    env: Environment | None = None,
+    callbacks: Callback | Iterable[Callback] = (),
+) -> "Run":
+    """`dczero train`: starts or resumes the run in `out`.
+
+    Args:
+        overrides: their keys nest with dots.
+        env: takes the place of the config's `env` section. Pass it again to resume or to open the run.
+        callbacks: each gets every new row of `metrics.csv` once, as a dict, after the row is saved.
+    """
+    if not isinstance(config, str | os.PathLike):
+        raise InputError('train takes a config first, as in dczero.train("default", env=env, out=folder)')
+    document, given = with_overrides(read_config(config), dict(overrides or {})), None
+    if env is not None:
+        refuse_gymnasium(env)
+        if "env" in with_values(dict(overrides or {})):
+            raise InputError("env.* keys cannot change an environment object; make it as you want it")
+        given = EnvObject(env)
+        document["env"] = {"factory": given.address}
+    folder = Path(out).expanduser()
+    return train_in(folder, validate(TrainConfig, document), given, checked_callbacks(callbacks))
 
 
-def train_in(folder: Path, config: TrainConfig) -> "Run":
-    launch = Launch.checked(folder, config)
+def train_in(
+    folder: Path, config: TrainConfig, given: EnvObject | None = None, callbacks: Sequence[Callback] = ()
+) -> "Run":
+    launch = Launch.checked(folder, config, given)
     if launch.finished_results():
-        return Run(folder)
-    _, env, trainer = run_training(launch)
+        return Run(folder, env=given.env if given else None)
+    _, env, trainer = run_training(launch, callbacks)
     return Run(folder, _built=(env, trainer))
 
 
 class Run:
-    """The folder of a training run, finished or not, with the weights that it saved last."""
+    """The folder of a training run, finished or not, with the weights that it saved last.
 
-    def __init__(self, folder: str | Path, *, _built: tuple[Environment, Trainer] | None = None) -> None:
+    A run that was trained on an environment object needs it again, as `env`.
+    """
+
+    def __init__(
+        self,
+        folder: str | Path,
+        *,
+        env: Environment | None = None,
+        _built: tuple[Environment, Trainer] | None = None,
+    ) -> None:
         self.folder = Path(folder).expanduser()
         self.config: TrainConfig = run_folder.stored_config(self.folder)
         run_folder.warn_of_a_changed_config(self.folder)
-        self._env, self._trainer = _built or self._build()
+        if env is not None and not named_after(OBJECT, self.config.env):
+            raise InputError(f"{self.folder} keeps its own environment; to play in another, use run.transfer")
+        self._env, self._trainer = _built or self._build(env)
         self._told = told_spec(self._env)
+        self._searching: dict[int, Trainer] = {}
         self._weights, self.steps = load_weights(
             self.folder, self._trainer.shapes().weights, self.config.seeds
         )
@@ -67,15 +114,47 @@ class Run:
 
     @env.setter
     def env(self, other: Environment) -> None:
-        if not isinstance(other, Environment) or _layout(other) != _layout(self._env):
+        refuse_gymnasium(other)
+        rule = "run.env must be an Environment with the run's horizon, actions, contexts and observation"
+        if not isinstance(other, Environment) or other.spec.horizon != self._env.spec.horizon:
+            raise InputError(rule)
+        if fault := misfit_for_agent(self._told, self._env, other):
+            raise InputError(f"{rule}, but {fault}")
+        self._move_to(other, trainer_for(self._trainer.agent, other, self.config))
+
+    def transfer(self, changes: Mapping[str, Any] | Environment, *, tell_agent: bool = False) -> "Run":
+        """The same weights in a changed environment. This run and its folder stay as they are.
+
+        Args:
+            changes: `env.*` keys, such as {"env.alpha": 0.5}, on top of those in training; or an environment.
+            tell_agent: whether the agent gets the new spec: α, η, the bounds, the sizes and the horizon.
+        """
+        moved, trained_with = copy.copy(self), run_folder.stored_config(self.folder)
+        if isinstance(changes, Mapping):
+            moved.config = changed_config(trained_with, changes)
+            source = changed_source(self.folder, trained_with.env, moved.config.env, changes)
+        else:
+            source = EnvObject(changes)
+            moved.config = trained_with.model_copy(update={"env": EnvConfig(factory=source.address)})
+        other = build_env(moved.config.env, source)
+        if tell_agent:
+            trainer = build_trainer(moved.config, other, self._agent_code(), learns=False)
+            weights, needed = {"weights": self._weights}, {"weights": trainer.shapes().weights}
+            if fault := misfit(name_leaves(weights), needed):
+                raise InputError(f"the run's weights do not fit an agent for this environment: {fault}")
+            moved._told = told_spec(other)
+        elif fault := misfit_for_agent(self._told, self._env, other):
             raise InputError(
-                "run.env must be an Environment with the run's horizon, actions, contexts and observation"
+                f"the agent cannot play in this environment, since {fault}; with --tell-agent "
+                "(tell_agent=True) it can, if its weights fit"
             )
-        if told_spec(other).slate_changes and not self._told.slate_changes:
-            raise InputError(
-                "run.env cannot have a slate that changes, since the agent learnt on a fixed one"
-            )
-        self._env, self._trainer = other, trainer_for(self._trainer.agent, other, self.config)
+        else:
+            trainer = trainer_for(self._trainer.agent, other, moved.config)
+            check_memory(trainer, learns=False)
+            if other.spec.horizon > self._told.horizon:
+                say(f"warning: the agent is not told that episodes go on past step {self._told.horizon:,}")
+        moved._move_to(other, trainer)
+        return moved
 
     @functools.cached_property
     def metrics(self) -> pd.DataFrame:
@@ -107,11 +186,15 @@ class Run:
 
     def player(self, seed: int | None = None) -> Player:
         """The agent that one of the run's seeds trained; by default the first."""
-        seeds = self.config.seeds
-        if seed is not None and seed not in seeds:
-            raise InputError(f"{self.folder} has no seed {seed}; it has {', '.join(map(str, seeds))}")
-        weights = jax.tree.map(lambda part: part[0 if seed is None else seeds.index(seed)], self._weights)
-        return Player(self._trainer.agent, weights, self._trainer.env)
+        return Player(self._trainer.agent, self._weights_of(seed), self._trainer.env)
+
+    def server(self, seed: int | None = None) -> Server:
+        """The same agent as a pure function for many users at once."""
+        return Server(self._trainer.agent, self._weights_of(seed), self._trainer.env)
+
+    def export(self, path: str | Path, seed: int | None = None, platforms: Sequence[str] = ("cpu",)) -> None:
+        """`dczero export`: writes the server to a file that runs without this package."""
+        write_export(Path(path).expanduser(), self.server(seed), self._env, platforms)
 
     def predicted(self, episodes: int, seed: int, simulations: int | None) -> dict[str, Any]:
         """For a run in a fit, the entry `predicted` of `evaluate`. For any other, nothing."""
@@ -120,11 +203,26 @@ class Run:
         trainer = self._trainer if simulations is None else self._searching_with(simulations)
         return predict_returns(self._env, episodes, seed, trainer, self._weights)
 
-    def _build(self) -> tuple[Environment, Trainer]:
+    def _weights_of(self, seed: int | None) -> Any:
+        seeds = self.config.seeds
+        if seed is not None and seed not in seeds:
+            raise InputError(f"{self.folder} has no seed {seed}; it has {', '.join(map(str, seeds))}")
+        return jax.tree.map(lambda part: part[0 if seed is None else seeds.index(seed)], self._weights)
+
+    def _move_to(self, env: Environment, trainer: Trainer) -> None:
+        self._env, self._trainer, self._searching = env, trainer, {}
+
+    def _agent_code(self) -> UserCode | None:
+        name = self.config.agent.name
+        return None if name in AGENTS else kept_code(self.folder, "agent.name", name)
+
+    def _build(self, given: Environment | None) -> tuple[Environment, Trainer]:
         use_compilation_cache()
-        config, name = self.config, self.config.agent.name
-        env = build_env(config.env, kept_source(self.folder, config.env))
-        agent_code = None if name in AGENTS else kept_code(self.folder, "agent.name", name)
+        config = self.config
+        env = build_env(
+            config.env, kept_source(self.folder, config.env) if given is None else EnvObject(given)
+        )
+        agent_code = self._agent_code()
         trainer = build_trainer(config, env, agent_code, learns=False)
         check_unchanged(self.folder, config, env, agent_code)
         return env, trainer
@@ -132,19 +230,12 @@ class Run:
     def _searching_with(self, simulations: int) -> Trainer:
         if self.config.agent.name not in MUZEROS:
             raise InputError(f"{self.config.agent.name} does not search, so it takes no simulations")
+        if simulations in self._searching:
+            return self._searching[simulations]
         config = validate(
             TrainConfig, with_values(self.config.model_dump(), {"search.simulations": simulations})
         )
         trainer = trainer_for(shipped_agent(config, self._told), self._env, config)
         check_memory(trainer, learns=False)
+        self._searching = {simulations: trainer}
         return trainer
-
-
-def _layout(env: Environment) -> Any:
-    seen = jax.eval_shape(lambda: env.observe(env.reset(jax.random.key(0))))
-    return (
-        env.spec.horizon,
-        env.spec.num_actions,
-        env.spec.num_contexts,
-        jax.tree.map(lambda part: part.shape, seen),
-    )

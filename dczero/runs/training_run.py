@@ -4,6 +4,7 @@ import contextlib
 import json
 import shutil
 import zlib
+from collections.abc import Sequence
 from typing import Any
 
 from dczero.config.loading import dump_config
@@ -12,6 +13,7 @@ from dczero.logs.prediction import predict_returns
 from dczero.plurals import counted
 from dczero.runs import hosts, run_folder
 from dczero.runs.building import build_trainer, trainer_for
+from dczero.runs.callbacks import Callback
 from dczero.runs.checkpoints import Checkpoint, restore_checkpoint, save_checkpoint
 from dczero.runs.code_changes import check_unchanged, keep_fingerprint
 from dczero.runs.comparison import compare, reference_returns
@@ -22,6 +24,7 @@ from dczero.runs.launch import Launch
 from dczero.runs.loop import Loop
 from dczero.runs.recorder import published_steps, recording
 from dczero.runs.repair import repair_files, set_aside
+from dczero.runs.starting_weights import inherited_weights
 from dczero.runs.stopping import deferred_signals
 from dczero.runs.stored_files import Damaged
 from dczero.runs.terminal import say
@@ -32,13 +35,17 @@ from envs.errors import InputError
 _ADDING = "adding-seeds"
 
 
-def run_training(launch: Launch) -> tuple[dict[str, Any], Environment, Trainer]:
+def run_training(
+    launch: Launch, callbacks: Sequence[Callback] = ()
+) -> tuple[dict[str, Any], Environment, Trainer]:
     """The final comparison with the references, and what was built for it, which is compiled by then."""
     use_compilation_cache()
     folder, config = launch.folder, launch.config
     env = build_env(config.env, launch.source)
     trainer = build_trainer(config, env, launch.agent_code, learns=True)
     fingerprint = check_unchanged(folder, config, env, launch.agent_code)
+    if launch.start:
+        inherited_weights(launch.start, trainer)  # refuses those that do not fit before anything is written
     # Before training, so that a fault in a reference does not waste a run.
     references = reference_returns(env, config.evaluation.episodes, Stream.MONITORING)
     stride, every = trainer.steps_per_iteration, config.evaluation.every
@@ -57,14 +64,15 @@ def run_training(launch: Launch) -> tuple[dict[str, Any], Environment, Trainer]:
         if hosts.is_writer():
             _announce(launch, trainer, iterations, resumed)
             keep_fingerprint(folder, fingerprint)
+        old_rows = resumed.rows if resumed else []
         if resumed:
             resumed = _with_all_seeds(launch, env, trainer, resumed, signals)
         recorder = stack.enter_context(
-            recording(launch, stride, resumed.iteration * stride if resumed else 0)
+            recording(launch, stride, resumed.iteration * stride if resumed else 0, callbacks, old_rows)
         )
         if resumed:
             recorder.publish(resumed)
-        loop = Loop(trainer, config, evaluates, recorder.save, signals)
+        loop = Loop(trainer, config, evaluates, recorder.save, signals, launch.start)
         last, evaluation = loop.run("training", resumed, iterations)
         returns = (evaluation or loop.evaluate(last.learnt.weights, iterations * stride))["return"]
         results = {"steps": iterations * stride} | compare(
@@ -124,7 +132,7 @@ def _with_all_seeds(
 
     started = restore_checkpoint(own, beside.shapes(), config)
     hosts.check_hosts_agree("checkpoint", repr(started and started.iteration).encode(), f"see {own}")
-    loop = Loop(beside, config, evaluated.__contains__, save, signals)
+    loop = Loop(beside, config, evaluated.__contains__, save, signals, launch.start)
     caught_up, _ = loop.run(f"adding {counted(len(added), 'seed')}", started, resumed.iteration)
     joined = resumed.with_seeds(config.seeds, caught_up._replace(learnt=hosts.to_host(caught_up.learnt)))
     if hosts.is_writer():
@@ -144,3 +152,5 @@ def _announce(launch: Launch, trainer: Trainer, iterations: int, resumed: Checkp
     )
     if resumed:
         say(f"Resuming at step {resumed.iteration * stride:,}.")
+    elif config.start_from:
+        say(f"Starting from the weights of {config.start_from}.")

@@ -16,27 +16,42 @@ from envs.errors import InputError, newer_format
 
 
 def save_weights(folder: Path, weights: Any, seeds: Sequence[int], steps: int) -> None:
-    file, arrays = io.BytesIO(), name_leaves({"weights": weights})
+    store(folder, run_folder.WEIGHTS, weights_bytes(name_leaves({"weights": weights}), seeds, steps))
+
+
+def weights_bytes(arrays: dict[str, Any], seeds: Sequence[int], steps: int) -> bytes:
+    file = io.BytesIO()
     np.savez(file, format_version=FORMAT_VERSION, steps=steps, seeds=seeds, **arrays)
-    store(folder, run_folder.WEIGHTS, file.getvalue())
+    return file.getvalue()
 
 
 def load_weights(folder: Path, template: Any, seeds: Sequence[int]) -> tuple[Any, int]:
     """The weights, in the order of `seeds`, and the environment steps that they were trained for."""
+    arrays, held, steps = read_weights(folder, seeds)
+    try:
+        weights = fill_tree({"weights": template}, arrays, len(held))["weights"]
+        order = [held.index(seed) for seed in seeds]
+    except UNREADABLE:
+        raise _damaged(folder) from None
+    return jax.tree.map(lambda part: part[order], weights), steps
+
+
+def read_weights(folder: Path, seeds: Sequence[int]) -> tuple[dict[str, np.ndarray], list[int], int]:
+    """The arrays by today's names, their seeds and their steps. Format 1 leaves its `seeds` to the config."""
     path, content = folder / run_folder.WEIGHTS, run_folder.read_file(folder, run_folder.WEIGHTS)
     if content is None:
         raise InputError(f"{path}: no such file; the run has saved no weights yet")
     try:
         with np.lib.npyio.NpzFile(io.BytesIO(content)) as stored:
-            if (version := int(stored["format_version"])) <= FORMAT_VERSION:
-                arrays, held = (
-                    (migrate_weights(stored), list(seeds))
-                    if version == 1
-                    else (stored, stored["seeds"].tolist())
-                )
-                weights = fill_tree({"weights": template}, arrays, len(held))["weights"]
-                order = [held.index(seed) for seed in seeds]
-                return jax.tree.map(lambda part: part[order], weights), int(stored["steps"])
+            if (version := int(stored["format_version"])) == 1:
+                return migrate_weights(stored), list(seeds), int(stored["steps"])
+            if version <= FORMAT_VERSION:
+                arrays = {name: stored[name] for name in stored if name.startswith("weights")}
+                return arrays, stored["seeds"].tolist(), int(stored["steps"])
     except UNREADABLE:
-        raise InputError(f"{path} is damaged, or does not belong to the config beside it") from None
+        raise _damaged(folder) from None
     raise newer_format(path, version)
+
+
+def _damaged(folder: Path) -> InputError:
+    return InputError(f"{folder / run_folder.WEIGHTS} is damaged, or does not belong to the config beside it")

@@ -99,6 +99,9 @@ class ForecastAgent(Agent):
         weights = parts.init(key, View.of(observation))
         return weights, learning.first_state(parts, weights, observation)
 
+    def inherit(self, weights: Weights, state: LearnerState) -> LearnerState:
+        return state._replace(critic=weights.critic)
+
     def first_memory(self, weights: Weights, observation: Observation) -> Memory:
         parts = self._parts(observation)
         offer = parts.model.offer(weights.model, weights.units.measure(View.of(observation)), jnp.int32(0))

@@ -43,7 +43,7 @@ def learn(
     key: Array, parts: Parts, weights: Weights, state: LearnerState, played: Trajectory
 ) -> tuple[Weights, LearnerState, Losses]:
     keys = jax.random.split(key, 5)
-    weights, episodes = _take_in(keys[0], parts, weights, played, first=state.iterations == 0)
+    weights, episodes = _take_in(keys[0], parts, weights, played, first=weights.steps == 0)
     counts = weights.counts if parts.config.forecast.counts and parts.spec.state_is_steered else None
     state = state._replace(
         replay=state.replay.add(keys[1], episodes, counts), iterations=state.iterations + 1
