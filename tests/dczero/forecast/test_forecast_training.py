@@ -18,6 +18,7 @@ from dczero.keys import Stream
 from dczero.runs.building import trainer_for
 from dczero.runs.comparison import reference_returns
 from dczero.runs.named_arrays import name_leaves
+from dczero.runs.starting_weights import first_learnt
 from envs import InputError, MovieLensEnv, suite
 from envs.tracing import told_spec
 from envs.user_code import UserCode
@@ -53,6 +54,15 @@ def test_a_resumed_run_equals_one_left_alone(shop, tmp_path):
     dczero.train("default", SHOP | {"steps": 1600}, out=tmp_path / "run")
     dczero.train("default", SHOP | {"steps": 3200}, out=tmp_path / "run")
     assert (tmp_path / "run" / "metrics.csv").read_text() == (shop.folder / "metrics.csv").read_text()
+
+
+def test_inherited_weights_keep_their_units_and_their_skill_through_an_iteration(shop):
+    trainer = shop._trainer
+    learnt = trainer.iterate(first_learnt((shop.folder / "weights.npz").read_bytes(), trainer), 100)[0]
+    jax.tree.map(np.testing.assert_array_equal, learnt.weights.units, shop._weights.units)
+    returns = shop.evaluate(64)["returns"]
+    after = trainer.evaluate(learnt.weights, 64, Stream.TESTING)["return"].mean()
+    assert after - returns["myopic"] > 0.85 * (returns["best"] - returns["myopic"])
 
 
 def test_a_run_plans_and_is_inspected(shop, tmp_path):

@@ -77,6 +77,7 @@ TABULAR = SMALL | {"env.model": "two_moods", "env.horizon": 4}
 @pytest.fixture(autouse=True)
 def workplace(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("dczero.runs.recorder.draw_learning_curve", lambda *arguments: None)  # it is slow
     Path("agent.py").write_text(AGENT)
     shutil.copytree(DATA / "release_1" / "dczero", "runs/novelty")
 
@@ -107,7 +108,7 @@ def evaluation_episodes(run, count):
 
 def test_a_released_run_plays_in_a_changed_environment_beside_its_references(capsys):
     before, names = contents("runs"), run_example("transfer.md")
-    assert contents("runs") == before
+    assert contents("runs") == before and capsys.readouterr().out
     run, moved = names["run"], names["forgetful"]
     assert (run.env.spec.alpha, moved.env.spec.alpha) == (0.99, 0.5)
     assert moved.player().agent.spec == run.player().agent.spec
@@ -204,14 +205,13 @@ def test_the_server_and_its_file_give_the_actions_of_an_evaluation():
     names = run_example("serving.md")
     run, server = names["run"], names["server"]
     assert set(np.load("memory.npz")) == set(names["memory"])
-    played, memory = evaluation_episodes(run, 3), server.first_memory(3)
+    played, memory = evaluation_episodes(run, 5), server.first_memory(3)
     for step in range(run.env.spec.horizon):
         memory, actions = server.act(
-            memory, jax.tree.map(lambda part, at=step: part[:, at], played.observation)
+            memory, jax.tree.map(lambda part, at=step: part[:3, at], played.observation)
         )
-        np.testing.assert_array_equal(actions, played.action[:, step])
+        np.testing.assert_array_equal(actions, played.action[:3, step])
 
-    played = evaluation_episodes(run, 5)
     np.savez("seen.npz", **{name: getattr(played.observation, name) for name in server.blank_observations(1)})
     without_us = (
         "import sys; sys.modules.update(dczero=None, envs=None, tabular=None, flax=None, mctx=None)\n"
