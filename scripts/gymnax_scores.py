@@ -28,10 +28,11 @@ def main() -> None:
     rows = []
     for task in OPTIMA:
         run = dczero.train("default", {"seeds": SEEDS, "env.factory": f"gymnax:{task}"}, out=out / task)
-        rows.append(scores(task, run))
-    env = envs.GymnaxEnv("MemoryChain-bsuite", context=bit_shown, contexts=3)
-    run = dczero.train("default", {"seeds": SEEDS}, env=env, out=out / "MemoryChain-with-contexts")
-    rows.append(scores("MemoryChain-bsuite", run))
+        rows.append(scores(task, "none", run))
+    for context in bit_shown, bit_shown_or_asked:
+        env = envs.GymnaxEnv("MemoryChain-bsuite", context=context, contexts=3)
+        run = dczero.train("default", {"seeds": SEEDS}, env=env, out=out / context.__name__)
+        rows.append(scores("MemoryChain-bsuite", context.__name__, run))
     write_whole(out / "gymnax.csv", pd.DataFrame(rows).to_csv(index=False, float_format="%.4g"))
 
 
@@ -39,11 +40,16 @@ def bit_shown(observation: Array, action: Array, reward: Array, following: Array
     return jnp.where(observation[2] == 0, 2, observation[2] > 0)
 
 
-def scores(task: str, run: dczero.Run) -> dict[str, Any]:
+def bit_shown_or_asked(observation: Array, action: Array, reward: Array, following: Array) -> Array:
+    asked = jnp.where(reward > 0, action, 1 - action)
+    return jnp.where(reward == 0, bit_shown(observation, action, reward, following), asked)
+
+
+def scores(task: str, context: str, run: dczero.Run) -> dict[str, Any]:
     episodes = EPISODES if run.env.spec.horizon < 100 else LONG_EPISODES
     result = run.evaluate(episodes)
     seeds = {f"seed_{seed}": mean for seed, mean in result["seed_returns"].items()}
-    sizes = {"task": task, "contexts": run.env.spec.num_contexts, "steps": run.steps, "episodes": episodes}
+    sizes = {"task": task, "context": context, "steps": run.steps, "episodes": episodes}
     return sizes | result["returns"] | {"optimum": OPTIMA[task]} | seeds
 
 

@@ -63,7 +63,7 @@ class GymEnv(gymnasium.Env):
         if self._now is None:
             raise gymnasium.error.ResetNeeded("call reset() before action_masks()")
         available = self._now.available
-        return np.ones(self.action_space.n, bool) if available is None else available.copy()
+        return np.ones(int(self.action_space.n), bool) if available is None else available.copy()
 
     def close(self) -> None:
         self._host.close()

@@ -30,7 +30,11 @@ class WandbLog:
         # Kept in the folder, so that a run which resumes goes on in the same curves.
         if not (path := folder / _ID).is_file():
             write_whole(path, uuid.uuid4().hex + "\n")
-        usual = {"id": path.read_text().strip(), "resume": "allow", "name": folder.resolve().name}
+        usual: dict[str, Any] = {
+            "id": path.read_text().strip(),
+            "resume": "allow",
+            "name": folder.resolve().name,
+        }
         usual |= {"dir": str(folder), "reinit": "create_new"}
         self._run = wandb.init(**usual | self._options)
         # `steps` and `seeds` may have grown.

@@ -63,7 +63,7 @@ def test_options_reach_the_task_and_its_parameters(capsys):
     ("arguments", "cause"),
     [
         (["gymnax:CartPol-v1"], "gymnax has no task 'CartPol-v1'; did you mean 'CartPole-v1'"),
-        (["gymnax:"], "gymnax has no task ''"),
+        (["gymnax:"], "suite:NAME, gymnax:NAME or"),
         (["gymnax:Pendulum-v1"], "has continuous actions"),
         (["gymnax:CartPole-v1", "env.options.gravty=1"], "did you mean 'gravity'"),
         (["gymnax:CartPole-v1", "env.options.gravity=high"], "env.options.gravity: should be a"),

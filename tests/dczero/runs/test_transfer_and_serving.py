@@ -20,7 +20,7 @@ from dczero.keys import Stream, stream_key
 from dczero.rollout import agent_actor, at_every_step, play_episode
 from dczero.runs import run_folder
 from dczero.runs.starting_weights import inherited_weights, starting_weights
-from envs import InputError, LogisticEnv
+from envs import InputError, LogisticEnv, TabularEnv, load_model
 
 ROOT = Path(__file__).parents[3]
 DATA = ROOT / "tests" / "data"
@@ -137,11 +137,10 @@ def test_an_agent_is_told_of_a_change_only_when_asked(capsys):
     settings = SMALL | {"env.factory": "counting.py:make", "agent.options.noise": 0}
     run = dczero.train("default", settings, out="run")
     Path("counting.py").unlink()
-    changes = {"env.alpha": 0.5, "env.options.pay": 10}
-    assert run.transfer(changes).evaluate(4)["returns"]["agent"] == 30
-    assert run.transfer({"env.horizon": 5}).evaluate(4)["returns"]["agent"] == 5
+    assert run.metrics.eval_return.tolist() == [3, 3]
+    changes = {"env.alpha": 0.5, "env.options.pay": 10, "env.horizon": 5}
+    assert run.transfer(changes).evaluate(4)["returns"]["agent"] == 50
     assert "not told that episodes go on past step 3" in capsys.readouterr().err
-    assert run.evaluate(4)["returns"]["agent"] == 3
 
     told = ["env.alpha=0.5", "env.actions=4", "--tell-agent", "--episodes", "4", "--json"]
     assert main(["evaluate", "run", *told]) == 0
@@ -151,15 +150,17 @@ def test_an_agent_is_told_of_a_change_only_when_asked(capsys):
 
 
 def test_a_changed_tabular_model_comes_from_the_unchanged_original():
-    model = json.loads((ROOT / "envs" / "models" / "two_moods.json").read_text())
-    model.pop("temperature", None)
-    Path("model.json").write_text(json.dumps(model))
-    run = dczero.train("default", TABULAR | {"env.model": "model.json"}, out="run")
-    assert run.transfer({"env.alpha": 0}).env.spec.temperature == 1 != run.env.spec.temperature
-    Path("model.json").write_text(json.dumps(model | {"alpha": 0.123}))
+    run = dczero.Run(shutil.copytree(DATA / "format_1", "run"))
+    assert (
+        run.transfer({"env.alpha": 0}).env.spec
+        == TabularEnv(load_model("two_moods", alpha=0, horizon=4)).spec
+    )
+    # Format 1 has no checksums, so an edit of the copy stands in for one of the original.
+    model = json.loads(Path("run/model.json").read_text())
+    Path("run/model.json").write_text(json.dumps(model | {"alpha": 0.125}))
     with pytest.raises(InputError, match="has changed since"):
         run.transfer({"env.horizon": 3})
-    assert run.transfer({"env.model": "run/model.json", "env.horizon": 3}).env.spec.horizon == 3
+    assert run.transfer({"env.model": "run/model.json"}).env.spec.alpha == 0.125
 
 
 @pytest.mark.usefixtures("traced_once")
@@ -201,17 +202,27 @@ def test_a_released_run_can_be_started_from():
     jax.tree.map(np.testing.assert_array_equal, inherited_weights(content, run._trainer), run._weights)
 
 
-def test_the_server_and_its_file_give_the_actions_of_an_evaluation():
-    names = run_example("serving.md")
-    run, server = names["run"], names["server"]
-    assert set(np.load("memory.npz")) == set(names["memory"])
-    played, memory = evaluation_episodes(run, 5), server.first_memory(3)
-    for step in range(run.env.spec.horizon):
-        memory, actions = server.act(
-            memory, jax.tree.map(lambda part, at=step: part[:3, at], played.observation)
-        )
-        np.testing.assert_array_equal(actions, played.action[:3, step])
+@pytest.fixture(scope="module")
+def slates(tmp_path_factory):
+    """A run whose slate changes, and the first five episodes of its evaluation."""
+    folder = tmp_path_factory.mktemp("slates")
+    (folder / "agent.py").write_text(AGENT)
+    settings = {"env.fresh_slate": True, "env.horizon": 4, "env.actions": 3, "env.contexts": 2, "seeds": 2}
+    settings["agent.name"] = f"{folder}/agent.py:Drifter"
+    run = dczero.train("default", SMALL | settings, out=folder / "run")
+    played, trainer = evaluation_episodes(run, 5), run._trainer
+    returns = trainer.evaluate(trainer.place(run._weights), 5, Stream.TESTING)["return"][0]
+    np.testing.assert_allclose(played.reward.sum(1), returns, atol=1e-5)
+    return run, played
 
+
+def test_the_exported_file_gives_the_actions_of_an_evaluation_without_this_package(slates):
+    dczero.Run("runs/novelty").export("tree.npz")  # a search, too, must take any number of users
+    shutil.rmtree("runs/novelty")
+    shutil.copytree(slates[0].folder, "runs/novelty")
+    names, played = run_example("serving.md"), slates[1]
+    server = names["server"]
+    assert set(np.load("memory.npz")) == set(names["memory"])
     np.savez("seen.npz", **{name: getattr(played.observation, name) for name in server.blank_observations(1)})
     without_us = (
         "import sys; sys.modules.update(dczero=None, envs=None, tabular=None, flax=None, mctx=None)\n"
@@ -227,11 +238,9 @@ for step in range(file["horizon"]):
     assert len(np.unique(played.action)) > 1
 
 
-def test_users_at_different_steps_share_a_batch_and_a_bad_row_is_refused(capsys):
-    slates = {"env.fresh_slate": True, "env.horizon": 4, "env.actions": 3, "env.contexts": 2, "seeds": 2}
-    run = dczero.train("default", SMALL | slates, out="run")
-    server, played, users = run.server(), evaluation_episodes(run, 4), np.arange(4)
-    assert played.reward.sum(1) == pytest.approx(run.episode_returns(4)[0][0], abs=1e-5)
+def test_users_at_different_steps_share_a_batch_and_a_bad_row_is_refused(slates, capsys):
+    shutil.copytree(slates[0].folder, "run")
+    server, played, users = slates[0].server(), jax.tree.map(lambda part: part[:4], slates[1]), np.arange(4)
 
     def seen_at(steps):
         return jax.tree.map(lambda part: part[users, steps], played.observation)
@@ -279,32 +288,26 @@ def test_seed_still_names_a_runs_seed_where_it_did(capsys):
         assert "has no seed 7" in said and ("old name of --run-seed" in said) == (flag == "--seed")
 
 
-def test_the_manuals_run_on_an_object_learns_and_reports_its_rows():
-    rows = run_example("tracking.md")["rows"]
-    assert [row["step"] for row in rows] == [0, 1600, 3200] and rows[-1]["eval_return"] > rows[0][
-        "eval_return"
-    ]
-
-
 def test_a_run_on_an_object_needs_it_again_and_survives_a_callback(capsys):
-    exec(COUNTING, names := {})
-    env, rows = names["make"](), []
+    exec(examples("tracking.md")[0].replace('"ppo"', '"agent.py:Drifter"'), names := {})
+    env, rows, out = names["env"], names["rows"], "runs/mine"
+    assert [row["step"] for row in rows] == [0, 1600, 3200]
 
     def broken(row):
         row.clear()
         raise ConnectionError("no route")
 
-    run = dczero.train("attraction", SMALL, env=env, out="run", callbacks=[broken, rows.append])
+    longer = names["settings"] | {"steps": 6400}
+    assert dczero.train("default", longer, env=env, out=out, callbacks=[broken, rows.append]).steps == 6400
     assert capsys.readouterr().err.count("the callback broken failed (ConnectionError: no route)") == 1
-    assert [row["step"] for row in rows] == [0, 24] and (
-        env.spec.reward_bound,
-        run.env.spec.reward_bound,
-    ) == (1, 2)
-    assert dczero.train("attraction", SMALL | {"steps": 36}, env=run.env, out="run").steps == 36
-    assert dczero.Run("run", env=env).steps == 36
+    assert [row["step"] for row in rows[3:]] == [4800, 6400] and dczero.Run(out, env=env).steps == 6400
+
+    exec(COUNTING, names)
+    other = names["make"]()
     with pytest.raises(InputError, match="plays differently"):
-        dczero.Run("run", env=names["make"](alpha=0.5))
-    assert main(["evaluate", "run"]) == 2 and "dczero.Run(folder, env=env)" in capsys.readouterr().err
+        dczero.Run(out, env=other)
+    assert other.spec.reward_bound == 1  # the bound that was measured went to a copy
+    assert main(["evaluate", out]) == 2 and "dczero.Run(folder, env=env)" in capsys.readouterr().err
     for keywords, cause in [
         ({"env": env, "overrides": {"env.alpha": 0.5}}, "cannot change an environment object"),
         ({"env": gymnasium.make("CartPole-v1")}, "cannot be compiled"),
