@@ -100,7 +100,7 @@ class ForecastAgent(Agent):
         return weights, learning.first_state(parts, weights, observation)
 
     def inherit(self, weights: Weights, state: LearnerState) -> LearnerState:
-        return state._replace(critic=weights.critic)
+        return learning.inherited_state(self.config, self.spec, weights, state)
 
     def first_memory(self, weights: Weights, observation: Observation) -> Memory:
         parts = self._parts(observation)

@@ -16,8 +16,9 @@ from dczero.agents.forecast.replay import Episode, Replay, episodes_of, step_axe
 from dczero.agents.forecast.situation import UNAVAILABLE
 from dczero.agents.forecast.targets import lessons
 from dczero.agents.muzero.descent import Losses, Moments
+from dczero.config.train import TrainConfig
 from dczero.trajectory import Trajectory
-from envs.dcmdp import Observation
+from envs.dcmdp import Observation, Spec
 
 MODEL_STEPS = 512  # in an update of the model, as near as whole episodes come
 PRACTICE_STEPS, LESSONS = 1024, 256  # in a round of practice, and in each of its updates
@@ -26,6 +27,7 @@ MODEL_UPDATES, PRACTISED_STEPS, TRIALS = 3.0, 1500.0, 0.04
 STEADY_STEPS = 100_000  # from about here on, the work grows in proportion to the real steps
 MODEL_DECAY, CRITIC_AVERAGING = 0.01, 0.05
 TRIAL_EPISODES = 16
+INHERITED_AGE = 10  # iterations
 
 
 class LearnerState(NamedTuple):
@@ -70,6 +72,17 @@ def first_state(parts: Parts, weights: Weights, observation: Observation) -> Lea
     replay = Replay.empty(like, parts.config.forecast.replay_megabytes, parts.config.actor.episodes)
     return LearnerState(
         replay, first_moments(weights.model), weights.critic, first_moments(weights.critic), losses, whole
+    )
+
+
+def inherited_state(config: TrainConfig, spec: Spec, weights: Weights, state: LearnerState) -> LearnerState:
+    """As if some iterations had passed. A first one's many large updates would overfit its few episodes."""
+    roots = config.learner.replay_ratio * (INHERITED_AGE * config.actor.episodes * spec.horizon) ** 0.5
+    return state._replace(
+        critic=weights.critic,
+        model_moments=state.model_moments._replace(updates=jnp.int32(roots * MODEL_UPDATES)),
+        critic_moments=state.critic_moments._replace(updates=jnp.int32(roots * PRACTISED_STEPS / LESSONS)),
+        iterations=jnp.int32(INHERITED_AGE),
     )
 
 
