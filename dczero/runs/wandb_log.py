@@ -30,13 +30,9 @@ class WandbLog:
         # Kept in the folder, so that a run which resumes goes on in the same curves.
         if not (path := folder / _ID).is_file():
             write_whole(path, uuid.uuid4().hex + "\n")
-        usual: dict[str, Any] = {
-            "id": path.read_text().strip(),
-            "resume": "allow",
-            "name": folder.resolve().name,
-        }
-        usual |= {"dir": str(folder), "reinit": "create_new"}
-        self._run = wandb.init(**usual | self._options)
+        options: dict[str, Any] = {"id": path.read_text().strip(), "resume": "allow", "reinit": "create_new"}
+        options.update({"name": folder.resolve().name, "dir": str(folder)}, **self._options)
+        self._run = wandb.init(**options)
         # `steps` and `seeds` may have grown.
         self._run.config.update(config.model_dump(mode="json"), allow_val_change=True)
         # W&B's own step cannot go back, as it must for a seed that is added later.
