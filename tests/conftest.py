@@ -30,6 +30,18 @@ def pytest_configure(config):
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def kept_traces():
+    """The tests share traces with each other and with their commands, so none may patch what a trainer runs."""
+    from dczero.runs import compile_cache, own_source
+
+    own_source.mark_as_command()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(own_source, "MODULE_PREFIX", "no module has this name")
+        compile_cache.use_compilation_cache()
+        yield
+
+
 def pytest_collection_modifyitems(items):
     # It trains for a minute. Left to the end, it would run while the other workers idle.
     items.sort(key=lambda item: item.path.name != "test_examples.py")

@@ -53,7 +53,7 @@ def training_curves(folders: Sequence[Path]) -> Iterator[Curves]:
         elif not run_folder.is_finished(folder, config):
             say(f"warning: {folder} is not finished")
         # When a run is saved has no bearing on its numbers.
-        read = read_settings(config, but=("seeds", "checkpoint"))
+        read = read_settings(config, but=("seeds", "checkpoint", "compiler"))
         paths = (folder / name for name in (run_folder.MODEL, run_folder.FACTORY, run_folder.AGENT))
         yield Curves(
             folder, read, metrics, tuple(path.read_bytes() if path.is_file() else None for path in paths)

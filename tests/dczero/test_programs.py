@@ -50,6 +50,7 @@ def source(tmp_path, monkeypatch):
     (path := tmp_path / "envs" / "rule.py").parent.mkdir()
     path.write_text("1")
     os.utime(path, (1, 1))
+    monkeypatch.setattr(own_source, "MODULE_PREFIX", MODULE_PREFIX)
     monkeypatch.setattr(own_source, "_ROOT", tmp_path)
     monkeypatch.setattr(own_source, "_command_began", 5.0)
     for name in [name for name in sys.modules if name.startswith(MODULE_PREFIX)]:
@@ -109,7 +110,7 @@ def test_every_setting_of_an_agent_is_an_open_number_or_in_its_identity(name):
         return agent_template(shipped_agent(config, Spec(3, 2, 2, 0.5, 1.0)), config)
 
     base, config = template(), load_config(TrainConfig, name)
-    theirs = {"seeds", "steps", "env", "evaluation", "checkpoint", "compiler"}
+    theirs = {"seeds", "steps", "env", "evaluation", "checkpoint", "compiler", "start_from"}
     settings = flatten(config.model_dump(exclude=theirs)).items()
     sizes = {key: value for key, value in settings if isinstance(value, int | float)}
     assert len(sizes) > 35

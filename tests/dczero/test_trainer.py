@@ -17,6 +17,7 @@ from dczero.cli.main import main
 from dczero.config.loading import load_config
 from dczero.config.train import AGENTS, TrainConfig
 from dczero.keys import Stream
+from dczero.programs import Program
 from dczero.runs.building import build_trainer
 from dczero.runs.named_arrays import name_leaves
 from dczero.trainer import arrange_devices
@@ -55,9 +56,10 @@ def test_a_seed_fixes_a_run_and_nothing_compiles_twice(caplog, request):
 
 
 @pytest.mark.parametrize("name", ["dczero", "ppo"])
-def test_the_training_step_lowers_for_cuda_and_tpu_at_full_precision(name):
+def test_the_training_step_lowers_for_cuda_and_tpu_at_full_precision(name, monkeypatch):
     trainer = debug_trainer(MovieLensEnv(horizon=4), "seeds=2", f"agent.name={name}")
     trainer.seeds_take_turns = False
+    monkeypatch.setattr(Program, "kept", None)
     for program, arguments in trainer.programs():
         leaves, tree = jax.tree.flatten(arguments)
         flat = jax.jit(

@@ -135,5 +135,5 @@ def _env_keys(config: TrainConfig) -> dict[str, Any]:
 
 
 def _agent_settings(config: TrainConfig) -> dict[str, Any]:
-    settings = read_settings(config, but=("seeds", "env", "evaluation", "checkpoint"))
+    settings = read_settings(config, but=("seeds", "env", "evaluation", "checkpoint", "compiler"))
     return settings | {"agent.name": config.agent.name.rpartition(":")[2]}
