@@ -32,7 +32,7 @@ def pytest_configure(config):
 
 @pytest.fixture(scope="session", autouse=True)
 def kept_traces():
-    """The tests share traces with each other and with their commands, so none may patch what a trainer runs."""
+    """Tests share traces with each other and with their commands, so none may patch what a trainer runs."""
     from dczero.runs import compile_cache, own_source
 
     own_source.mark_as_command()

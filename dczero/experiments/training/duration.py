@@ -3,7 +3,7 @@
 from dczero.experiments.training.plans import Plan
 
 # On one core of a 2.0 GHz Xeon: seconds to compile, and microseconds to play a step and to learn from it.
-_COMPILING = 45
+_COMPILING = 25
 _COSTS = {"muzero": (85, 250), "hist_muzero": (95, 380), "gru_muzero": (120, 550), "hybrid": (300, 470)}
 _DCZERO = 280, 350
 
