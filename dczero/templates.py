@@ -71,7 +71,7 @@ def _digest(part: Any) -> str | None:
         return f"{part.dtype}{part.shape}{hashlib.sha256(part.tobytes()).hexdigest()}"
     if isinstance(part, int | float | str | None):
         return repr(part)
-    if inspect.isfunction(part) and part.__module__.startswith("envs.") and "<" not in part.__qualname__:
+    if inspect.isfunction(part) and str(part.__module__).startswith("envs.") and "<" not in part.__qualname__:
         return f"{part.__module__}.{part.__qualname__}"
     if dataclasses.is_dataclass(part):
         part = {name: value for name, value in vars(part).items() if name not in SPEC_NUMBERS}

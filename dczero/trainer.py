@@ -69,9 +69,10 @@ class Trainer:
         known = [each.identity for each in self._templates]
         return repr((purpose, self.episodes, *known)) if all(known) else None
 
-    def start_compiling(self) -> None:
+    def start_compiling(self, from_scratch: bool) -> None:
         """All that training needs then compiles side by side, and beside the caller's next steps."""
-        self.compiled_init.start(self.seeds, self._numbers)
+        if from_scratch:
+            self.compiled_init.start(self.seeds, self._numbers)
         for program, arguments in self.programs():
             program.start(*arguments)
 

@@ -16,6 +16,7 @@ def pytest_configure(config):
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
         os.environ["JAX_COMPILATION_CACHE_DIR"] = os.path.join(folder, "compiled")
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
+        os.environ |= {"JAX_TRACEBACK_IN_LOCATIONS_LIMIT": "0", "FLAX_PROFILE": "0"}
         # The tests' programs are small, so compiling them takes far longer than running them.
         flags = [
             "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes",
@@ -43,8 +44,8 @@ def kept_traces():
 
 
 def pytest_collection_modifyitems(items):
-    # It trains for a minute. Left to the end, it would run while the other workers idle.
-    items.sort(key=lambda item: item.path.name != "test_examples.py")
+    # They take a minute each. Left to the end, they would run while the other workers idle.
+    items.sort(key=lambda item: item.path.name not in ("test_examples.py", "test_trainer.py"))
 
 
 @pytest.fixture(scope="module")

@@ -8,6 +8,7 @@ import argparse
 import atexit
 import gc
 import importlib
+import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -49,10 +50,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"  # type: ignore[assignment]
     tolerate_any_encoding()
     if argv is None:
-        mark_as_command()
-        # Importing and tracing make millions of objects that last, and the collector would keep walking them.
-        gc.set_threshold(100_000)
-        atexit.register(gc.freeze)
+        _take_over_the_process()
     argv = sys.argv[1:] if argv is None else list(argv)
     name = _command_parser().parse_args(argv[:1]).command
     command = importlib.import_module(f"dczero.cli.{name}")
@@ -72,6 +70,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
         return 130
+
+
+def _take_over_the_process() -> None:
+    """What would be rude in a program that only imports us."""
+    mark_as_command()
+    # Importing and tracing make millions of objects that last, and the collector would keep walking them.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    # Labelling each operation for a profiler takes a tenth of a short run.
+    os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
+    os.environ.setdefault("FLAX_PROFILE", "0")
 
 
 def _command_parser() -> argparse.ArgumentParser:

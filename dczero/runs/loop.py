@@ -33,7 +33,7 @@ class Loop:
         """The last checkpoint, and the evaluation there if one was made."""
         trainer, stride, seeds = self.trainer, self.trainer.steps_per_iteration, self.trainer.seeds.tolist()
         reached, rows = (resumed.iteration, resumed.rows) if resumed else (-1, [])
-        trainer.start_compiling()
+        trainer.start_compiling(from_scratch=not resumed)
         learnt = trainer.place(resumed.learnt) if resumed else first_learnt(self.start, trainer)
         evaluation, saved_at = None, time.monotonic()
         training: Measures = {}

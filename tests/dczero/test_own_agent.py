@@ -14,6 +14,8 @@ import pytest
 import dczero
 from dczero.cli.main import main
 from dczero.rollout import play_episode
+from dczero.runs import building
+from dczero.templates import Template
 from envs import InputError, LogisticEnv, Observation, driver
 
 ROOT = Path(__file__).parents[2]
@@ -49,7 +51,9 @@ def test_the_manuals_agent_learns_resumes_exactly_and_outlives_its_file(capsys):
     assert main(["evaluate", "whole", "--simulations", "2"]) == 2
 
 
-def test_a_copy_of_ppo_is_ppo():
+def test_a_copy_of_ppo_is_ppo(monkeypatch):
+    # A user's options are constants in the program, which round otherwise than arguments do.
+    monkeypatch.setattr(building, "agent_template", lambda agent, config: Template.fixed(agent))
     shutil.copy(ROOT / "dczero" / "agents" / "ppo.py", "copied.py")
     command = ["train", "debug", "env.horizon=3", "steps=96", "agent.options.width=4", "network.width=7"]
     assert main([*command, "agent.name=ppo", "--out", "a"]) == 0

@@ -270,7 +270,7 @@ def test_a_gradient_step_moves_all_of_the_reader_and_lowers_the_loss(name):
     episodes, model, steps = play(env, agent, weights)[0], agent.model, jnp.arange(H)
     replay, recalled = (
         Replay(episodes, episodes.reward, None, None, None),
-        recall_all(model, weights, episodes),
+        jax.jit(functools.partial(recall_all, model))(weights, episodes),
     )
 
     def loss(weights, step):

@@ -94,7 +94,8 @@ def test_two_hosts_agree_with_one_device_and_their_run_resumes_on_one(
         pytest.skip("the hosts are CPUs, and an accelerator rounds differently")
 
     def command(folder, steps):
-        return ["train", "debug", "seeds=2", f"steps={steps}", "--json", "--out", str(tmp_path / folder)]
+        settings = "seeds=2", "search.simulations=0", f"steps={steps}"
+        return ["train", "debug", *settings, "--json", "--out", str(tmp_path / folder)]
 
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))

@@ -98,8 +98,11 @@ def test_a_fresh_slate_is_a_uniform_draw_of_distinct_movies_for_the_same_user():
 
 def test_users_leave_more_often_after_a_movie_that_they_dislike():
     env = MovieLensEnv(leave_rate=0.3)
-    step = jax.jit(jax.vmap(lambda key: env.step(jax.random.fold_in(key, 1), env.reset(key), 0)[1]))
-    feedback = step(jax.random.split(jax.random.key(0), 20_000))
+
+    def first_steps(keys):
+        return jax.vmap(env.step, (0, None, None))(keys[1:], env.reset(keys[0]), 0)[1]
+
+    feedback = jax.jit(jax.vmap(first_steps))(jax.random.split(jax.random.key(0), (200, 101)))
     for side in feedback.reward > 0, feedback.reward < 0:
         expected = 0.3 * (1 - np.tanh(2 * feedback.reward[side]))
         assert feedback.terminated[side].mean() == pytest.approx(expected.mean(), abs=0.015)
