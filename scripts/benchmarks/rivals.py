@@ -16,7 +16,7 @@ from .rows import Row, row
 from .trainers import new_trainer, steps_per_second, weight_count
 
 _MUJAX_WIDTH = 41  # gives its plain MLPs as many weights as our networks have at a width of 32
-_MEMORAX_WIDTH = 17  # likewise for its two GRUs, against our PPO
+_MEMORAX_WIDTH = 19  # likewise for its two GRUs, against our PPO
 # Our PPO's. The races replace some.
 PPO_SETTINGS = {"width": 32, "memory": "gru", "episodes": 16, "minibatches": 4, "epochs": 3} | {
     "discount": 0.99,

@@ -14,7 +14,7 @@ from dczero.agents.forecast.model import Model, Offer
 from dczero.history.responses import Direct
 from dczero.history.traces import repeat
 from envs.logistic import context_probs
-from tabular.short_axes import total
+from tabular.short_axes import LONGEST_WRITTEN_OUT, total
 
 LATER_TIMES = 5
 
@@ -41,7 +41,11 @@ def forecast(model: Model, weights: Any, offer: Offer, traces: Array | None, lef
         return Forecast(nothing, jnp.ones((actions, 1, 1)), jnp.zeros(1), jnp.ones(1), nothing)
     responses, own = model.responses, weights["responses"]
     now = jnp.broadcast_to(responses.logits(own, traces, offer.direct), (actions, len(traces)))
-    drive = total(context_probs(now, 1.0)[:, :, None, None] * offer.drive, axis=1)
+    probs = context_probs(now, 1.0)
+    if model.spec.num_contexts <= LONGEST_WRITTEN_OUT:
+        drive = total(probs[:, :, None, None] * offer.drive, axis=1)
+    else:
+        drive = jnp.einsum("ax,axmk->amk", probs, offer.drive)
     # A GRU's gates are held where they are now.
     decays, added = responses.effect(own, traces, drive)
 
