@@ -110,6 +110,8 @@ def cpu_options(runs_briefly: bool) -> dict[str, Any]:
     options = {
         "xla_backend_optimization_level": int(not runs_briefly),
         "xla_llvm_disable_expensive_passes": True,
+        # More parts than cores only add work, to compiling and to every later load.
+        "xla_cpu_parallel_codegen_split_count": min(os.cpu_count() or 1, 32),
     }
     # Later versions of jaxlib have dropped this option.
     older = metadata.version("jaxlib").startswith("0.10.")
