@@ -2,6 +2,7 @@
 
 A peer runs in its own Python, with this checkout on its path. Its one argument is a JSON object: `dynamics`,
 `seed`, `settings`, the `goal` return, the `limit` in seconds, and the time at which it was `started`.
+With `rounds`, it trains at least that many times, so that their median rate leaves compiling out.
 """
 
 import json
@@ -58,12 +59,12 @@ def race(train: Callable[[], int], evaluate: Callable[[], float], weights: int) 
     """Trains until the goal or the limit, and prints one JSON line. Evaluations are not on the clock."""
     steps, best, stopped, evaluated_at, rounds = 0, -float("inf"), 0.0, 0.0, []
     seconds = 0.0
-    while best < RACE["goal"] and seconds < RACE["limit"]:
+    while best < RACE["goal"] and (seconds < RACE["limit"] or len(rounds) < RACE.get("rounds", 0)):
         began = time.time()
         steps += (added := train())
         rounds.append(added / (time.time() - began))
         seconds = time.time() - RACE["started"] - stopped
-        if seconds - evaluated_at > SECONDS_BETWEEN_EVALUATIONS or seconds >= RACE["limit"]:
+        if seconds - evaluated_at > SECONDS_BETWEEN_EVALUATIONS or seconds >= RACE["limit"] > 0:
             began, evaluated_at = time.time(), seconds
             best = max(best, evaluate())
             stopped += time.time() - began
