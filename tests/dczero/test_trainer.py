@@ -44,9 +44,12 @@ def test_a_seed_fixes_a_run_and_nothing_compiles_twice(caplog, request):
     trainer = debug_trainer(env, "seeds=[1,2]", "agent.name=hist_muzero", "agent.history=3")
     with caplog.at_level(logging.WARNING):
         state, first = two_iterations(trainer)
-        assert caplog.text.count("Finished XLA compilation of jit(") == 3
+        # A fresh process also compiles the making of its first key.
+        everything = caplog.text.count("Finished XLA compilation")
+        assert caplog.text.count("Finished XLA compilation of jit(<lambda>") == 3
         trainer.seeds = trainer.seeds[::-1].copy()
         _, swapped = two_iterations(trainer)
+        assert caplog.text.count("Finished XLA compilation") == everything
         restored = trainer.place(jax.device_get(state))
         trainer.iterate(restored, 2)
         assert caplog.text.count("Finished XLA compilation of jit(<lambda>") == 3

@@ -57,8 +57,8 @@ def evaluation_episodes() -> tuple[State, Array]:
 
 def race(train: Callable[[], int], evaluate: Callable[[], float], weights: int) -> None:
     """Trains until the goal or the limit, and prints one JSON line. Evaluations are not on the clock."""
-    steps, best, stopped, evaluated_at, rounds = 0, -float("inf"), 0.0, 0.0, []
-    seconds = 0.0
+    steps, best, stopped, evaluated_at, seconds = 0, -float("inf"), 0.0, 0.0, 0.0
+    rounds: list[float] = []
     while best < RACE["goal"] and (seconds < RACE["limit"] or len(rounds) < RACE.get("rounds", 0)):
         began = time.time()
         steps += (added := train())
