@@ -15,10 +15,7 @@ from dczero.runs import run_folder
 from dczero.runs.stored_files import store
 
 Row = dict[str, float]
-WALL_TIME = "wall_time"  # for TensorBoard
-CPU_SECONDS = "training_cpu_seconds"  # a seed's share of the playing and learning so far
-# Only checkpoints hold these, so that the CSV of a resumed run equals that of one left alone.
-CLOCKS = WALL_TIME, CPU_SECONDS
+WALL_TIME = "wall_time"  # for TensorBoard alone: the CSV of a resumed run equals that of one left alone
 
 
 def metric_rows(
@@ -50,13 +47,13 @@ class MetricsLog:
 
     def write(self, rows: list[Row]) -> None:
         text = io.StringIO()
-        names = list({name: None for row in rows for name in row if name not in CLOCKS})
+        names = list({name: None for row in rows for name in row if name != WALL_TIME})
         table = csv.DictWriter(text, names, extrasaction="ignore", lineterminator="\n")
         table.writeheader()
         table.writerows(rows)
         store(self._folder, run_folder.METRICS, text.getvalue())
         for row in rows[self._logged :]:
-            for name in row.keys() - {"seed", "step", *CLOCKS}:
+            for name in row.keys() - {"seed", "step", WALL_TIME}:
                 summary = scalar(f"{name}/seed_{row['seed']}", row[name])
                 self._events.write_event(
                     Event(wall_time=row[WALL_TIME], step=int(row["step"]), summary=summary)

@@ -13,22 +13,12 @@ from dczero.experiments.training.duration import expected_seconds
 from dczero.experiments.training.plans import SIZES, Plan, Size
 from dczero.experiments.training.scores import Scores
 
-Planner = Callable[[Size], list[Plan]]
-
 
 def training_study(
-    plan: Planner, report: Callable[[StudyFolder, Scores], None], earlier: Planner | None = None
+    plan: Callable[[Size], list[Plan]], report: Callable[[StudyFolder, Scores], None]
 ) -> Study:
-    """A folder that an earlier release began goes on with the `earlier` cells, so that nothing is mixed."""
-
-    def plans_of(folder: StudyFolder) -> list[Plan]:
-        current = plan(size := SIZES[folder.size])
-        if earlier and not _fits(folder, current) and _fits(folder, earlier(size)):
-            return earlier(size)
-        return current
-
     def report_all(folder: StudyFolder) -> None:
-        plans = plans_of(folder)
+        plans = plan(SIZES[folder.size])
         cells = Results(
             {each.name: folder.results.finished[each.name] for each in plans}, folder.results.tables
         )
@@ -42,13 +32,7 @@ def training_study(
             folder.write_texts(comparison.files("differences"))
         report(folder, Scores(folder.results, plans))
 
-    return Study(lambda folder: [TrainingCell(folder, each) for each in plans_of(folder)], report_all)
-
-
-def _fits(folder: StudyFolder, plans: list[Plan]) -> bool:
-    cells = {each.name: TrainingCell(folder, each) for each in plans}
-    finished = folder.results.finished.items()
-    return all(name in cells and not cells[name].differences(record) for name, record in finished)
+    return Study(lambda folder: [TrainingCell(folder, each) for each in plan(SIZES[folder.size])], report_all)
 
 
 class TrainingCell(StudyCell):

@@ -1,42 +1,32 @@
 """`dczero reproduce figure2`."""
 
 from dczero.experiments.study_folder import StudyFolder
-from dczero.experiments.training import recurrence, release_1
 from dczero.experiments.training.cells import training_study
-from dczero.experiments.training.plans import SIZES, Plan, Size, tuned_plan
+from dczero.experiments.training.plans import SIZES, Plan, Size, movielens_plan
 from dczero.experiments.training.scores import Scores
 from dczero.experiments.training.verdicts import CLAIMS, judge_claims
-from dczero.figures.figure2 import draw_all_agents, draw_figure2
-from dczero.figures.recurrence import draw_recurrence
+from dczero.figures.figure2 import draw_figure2
 from dczero.runs.terminal import print_table
-
-EVERYWHERE = "dczero", "muzero", "hist_muzero", "gru_muzero", "ppo"
-AT_THE_PAPERS_ALPHA = "hist_muzero_mlp", "default"
 
 
 def plan(size: Size) -> list[Plan]:
     settings = [("novelty", 0.99), *(("attraction", alpha) for alpha in reversed(size.alphas))]
-    plans = [
-        tuned_plan(dynamics, alpha, contender, size, size.seeds)
+    return [
+        movielens_plan(dynamics, alpha, contender, size, size.seeds)
         for dynamics, alpha in settings
-        for contender in EVERYWHERE + AT_THE_PAPERS_ALPHA * (alpha == 0.99)
+        for contender in ("dczero", "muzero", "hist_muzero", "hist_muzero_mlp")
+        if alpha == 0.99 or contender != "hist_muzero_mlp"
     ]
-    return [each.with_overrides(*size.watched) for each in plans] + recurrence.further_plans(size)
 
 
 def report(folder: StudyFolder, scores: Scores) -> None:
-    alphas, settings = SIZES[folder.size].alphas, scores.settings(scores.plans.values())
+    alphas = SIZES[folder.size].alphas
     verdicts = judge_claims(scores, alphas)
-    tables, figures = {"summary": scores.summary(), "verdicts": verdicts}, draw_figure2(settings, alphas)
-    # A folder of release 1 has the paper's agents alone.
-    if "novelty-0.99-gru_muzero" in scores.plans:
-        tables["recurrence"] = recurrence.judge(scores)
-        figures["all_agents"] = draw_all_agents(settings)
-        figures["recurrence"] = draw_recurrence(tables["recurrence"])
-    folder.write_report(tables, figures)
+    figures = draw_figure2(scores.settings(scores.plans.values()), alphas)
+    folder.write_report({"summary": scores.summary(), "verdicts": verdicts}, figures)
     title = "Smoke test: not a result" if folder.size == "smoke" else "The paper's claims"
     overall = verdicts.groupby("claim").claim_verdict.first()
     print_table(title, ["claim", "verdict"], [[CLAIMS[claim], overall[claim]] for claim in CLAIMS])
 
 
-STUDY = training_study(plan, report, release_1.figure2)
+STUDY = training_study(plan, report)

@@ -14,7 +14,6 @@ class Size:
     test_episodes: int
     alphas: tuple[float, ...]
     overrides: tuple[str, ...] = ()
-    watched: tuple[str, ...] = ()  # the evaluations of a cell whose curve is drawn
 
 
 _TINY = (
@@ -28,10 +27,8 @@ _LONG = (
 ALPHAS = 0.1, 0.5, 0.9, 0.99
 SIZES = {
     "smoke": Size(2, 2, 16, (0.1, 0.99), tuple(_TINY.split())),
-    "laptop": Size(
-        5, 3, 192, ALPHAS, ("evaluation.episodes=48",), ("evaluation.every=4800", "evaluation.episodes=32")
-    ),
-    "full": Size(20, 20, 2048, ALPHAS, tuple(_LONG.split()), ("evaluation.every=76800",)),
+    "laptop": Size(5, 3, 192, ALPHAS, ("evaluation.episodes=48",)),
+    "full": Size(20, 20, 2048, ALPHAS, tuple(_LONG.split())),
 }
 # What the studies compare: the overrides of each, and its name in figures.
 CONTENDERS = {
@@ -41,10 +38,7 @@ CONTENDERS = {
     "hist_muzero_mlp": (("agent.name=hist_muzero", "agent.history_network=mlp"), "Hist-MuZero (MLP)"),
     "gru_muzero": (("agent.name=gru_muzero",), "GRU-MuZero"),
     "hybrid": (("agent.name=hybrid",), "Hybrid"),
-    "ppo": (("agent.name=ppo",), "PPO"),
-    "default": ((), "DCZero, default"),
 }
-_PAPERS_BATCHES = "actor.", "learner.", "ensemble."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,24 +62,8 @@ class Plan:
     def variant(self, name: str, label: str, *overrides: str) -> "Plan":
         return dataclasses.replace(self, contender=name, label=label, arguments=(*self.arguments, *overrides))
 
-    def with_overrides(self, *overrides: str) -> "Plan":
-        return self.variant(self.contender, self.label, *overrides)
-
-
-def tuned_plan(dynamics: str, alpha: float, contender: str, size: Size, seeds: int) -> Plan:
-    """With the settings that `dczero tune` chose for the nearest environment, or those of `default`."""
-    plan = movielens_plan(dynamics, alpha, contender, size, seeds)
-    base, *overrides = plan.arguments
-    if contender == "default":
-        kept = [each for each in overrides if not each.startswith(_PAPERS_BATCHES)]
-        environment = f"env.dynamics={dynamics}", "env.horizon=300"
-        return dataclasses.replace(plan, arguments=("default", *environment, *kept))
-    config = f"tuned_{base}" + "_mlp" * (contender == "hist_muzero_mlp")
-    return dataclasses.replace(plan, arguments=(config, *overrides))
-
 
 def movielens_plan(dynamics: str, alpha: float, contender: str, size: Size, seeds: int) -> Plan:
-    """With the settings from which tuning starts."""
     overrides, label = CONTENDERS[contender]
     base: tuple[str, ...] = (dynamics,)
     if dynamics == "current_taste":
