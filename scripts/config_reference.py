@@ -1,4 +1,4 @@
-"""Prints docs/config.md from the config classes: `python scripts/config_reference.py > docs/config.md`."""
+"""Prints docs/reference/config.md from the config classes."""
 
 import json
 from collections.abc import Iterator
@@ -14,7 +14,10 @@ from dczero.config.train import TrainConfig
 
 INTRODUCTION = """# Config keys
 
-`scripts/config_reference.py` writes this page. [files.md](files.md) has the syntax."""
+A key is set in [a config file, or as `key=value` after it](config-files.md).
+The [glossary](glossary.md) explains the symbols, and
+[the guide to tuning](../how-to/tune.md#choose-what-is-searched) has the keys under `tune`.
+`scripts/config_reference.py` writes this page."""
 
 
 def main() -> None:

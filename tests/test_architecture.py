@@ -1,4 +1,4 @@
-"""Imports point one way, as docs/architecture.md draws them."""
+"""Imports point one way, as docs/reference/architecture.md lists them."""
 
 import ast
 import graphlib

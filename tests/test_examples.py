@@ -29,7 +29,7 @@ def run_page(name):
 @pytest.fixture(scope="module")
 def notebook(tmp_path_factory):
     with contextlib.chdir(tmp_path_factory.mktemp("notebook")):
-        yield run_page("python.md")
+        yield run_page("how-to/python.md")
 
 
 def test_dczero_learns_to_drive(notebook):
@@ -93,15 +93,12 @@ def test_the_band_is_the_range_over_the_boxs_corners():
     np.testing.assert_allclose(probability_band(lower, upper), [probs.min(0), probs.max(0)], rtol=1e-5)
 
 
-def test_the_page_on_environments():
-    names = run_page("environments.md")
-    check_contract(names["make"]())
-    check_contract(names["make_feed"]())
+def test_the_pages_on_environments():
+    check_contract(run_page("tutorials/your-environment.md")["make"]())
+    check_contract(run_page("reference/environments.md")["make_feed"]())
 
 
-def test_the_page_on_tabular_models():
-    names = run_page("tabular.md")
-    assert names["lower"] <= names["optimal"] <= names["upper"] and names["regret"].cumulative.shape == (
-        4,
-        600,
-    )
+def test_the_pages_on_tabular_models():
+    names = run_page("reference/tabular.md")
+    assert names["lower"] <= names["optimal"] <= names["upper"]
+    assert run_page("how-to/regret.md")["regret"].cumulative.shape == (4, 600)

@@ -16,7 +16,7 @@ MAX_TRIALS = 1000
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "agent.name=a,b,c tunes several agents alike. The keys under `tune` are in docs/tune.md."
+    parser.epilog = "agent.name=a,b,c tunes several agents alike. docs/how-to/tune.md has the `tune` keys."
     arguments.add_config(parser)
     parser.add_argument(
         "--trials",

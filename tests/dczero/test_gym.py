@@ -154,7 +154,7 @@ def test_prices_and_available_actions_are_shown_and_kept_to():
 
 
 def test_the_page_on_gymnasium():
-    page, names = (Path(__file__).parents[2] / "docs" / "gymnasium.md").read_text(), {}
+    page, names = (Path(__file__).parents[2] / "docs" / "how-to" / "gymnasium.md").read_text(), {}
     for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
         exec(block, names)
     assert not names["terminated"] and names["shop"].reset(seed=0)[0][0] == 3

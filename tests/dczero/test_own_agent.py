@@ -19,7 +19,8 @@ from dczero.templates import Template
 from envs import InputError, LogisticEnv, Observation, driver
 
 ROOT = Path(__file__).parents[2]
-EXAMPLE = re.search(r"```python\n(.*?)```", (ROOT / "docs" / "own-agent.md").read_text(), re.DOTALL)[1]
+TUTORIAL = ROOT / "docs" / "tutorials" / "your-agent.md"
+EXAMPLE = re.search(r"```python\n(.*?)```", TUTORIAL.read_text(), re.DOTALL)[1]
 TRAIN = "train novelty agent.name=mine.py:Reinforce env.horizon=20 seeds=2 evaluation.every=6400".split()  # noqa: SIM905
 
 

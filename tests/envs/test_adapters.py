@@ -38,7 +38,8 @@ def test_a_task_of_fixed_length_has_that_horizon(name):
 
 
 def test_the_manuals_contexts_carry_the_bit():
-    exec(re.search(r"```python\n(.*?)```", (DOCS / "gymnax.md").read_text(), re.DOTALL)[1], names := {})
+    page = (DOCS / "how-to" / "gymnax.md").read_text()
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names := {})
     assert names["result"]["returns"]["agent"] == 1 > 0.3 > abs(names["result"]["returns"]["random"])
     for context, cause in (
         (lambda *step: 3, "gave 3, but the contexts are 0 to 2"),
@@ -86,7 +87,7 @@ def test_a_missing_extra_is_named(monkeypatch, capsys):
 
 
 def test_the_manual_gives_the_shipped_scores():
-    page = (DOCS / "gymnax.md").read_text()
+    page = (DOCS / "results" / "other.md").read_text()
     for row in pd.read_csv(DOCS / "results" / "gymnax.csv").itertuples():
         digits = 0 if row.optimum > 100 else 2
         seeds = ", ".join(f"{mean:z.{digits}f}" for mean in (row.seed_0, row.seed_1, row.seed_2))

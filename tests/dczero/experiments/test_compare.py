@@ -21,7 +21,7 @@ from dczero.experiments.compare.report import Comparison
 from envs import InputError
 
 ROOT = Path(__file__).parents[3]
-PAGE = (ROOT / "docs" / "compare.md").read_text()
+PAGE = (ROOT / "docs" / "how-to" / "compare.md").read_text()
 THEIRS = re.search(r"```csv\n(.*?)```", PAGE, re.DOTALL)[1]
 
 

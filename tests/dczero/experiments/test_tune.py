@@ -22,7 +22,7 @@ from dczero.experiments.tune.plans import make_plans
 from dczero.runs import env_source
 from dczero.runs.stopping import Diverged
 
-PAGE = (Path(__file__).parents[3] / "docs" / "tune.md").read_text()
+PAGE = (Path(__file__).parents[3] / "docs" / "how-to" / "tune.md").read_text()
 RATE = "optimizer.learning_rate"
 SPACE = f"tune.space.{RATE}={{low: 1e-5, high: 1, scale: log}}"
 

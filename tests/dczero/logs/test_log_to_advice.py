@@ -26,7 +26,7 @@ from dczero.logs.prediction import predict_returns
 from dczero.logs.simulator import FitEnv
 from dczero.runs.fit_folder import load_fit
 
-TUTORIAL = Path(__file__).parents[3] / "docs" / "logs-tutorial.md"
+TUTORIAL = Path(__file__).parents[3] / "docs" / "tutorials" / "your-logs.md"
 COMMANDS = [shlex.split(line)[1:] for line in re.findall(r"^dczero .*", TUTORIAL.read_text(), re.MULTILINE)]
 (TRAIN,) = [command for command in COMMANDS if command[0] == "train"]
 # The references of the true task, from `dczero references`.

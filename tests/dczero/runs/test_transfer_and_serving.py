@@ -83,7 +83,7 @@ def workplace(tmp_path, monkeypatch):
 
 
 def examples(page):
-    return re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+    return re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "how-to" / page).read_text(), re.DOTALL)
 
 
 def run_example(page):
@@ -220,7 +220,7 @@ def test_the_exported_file_gives_the_actions_of_an_evaluation_without_this_packa
     dczero.Run("runs/novelty").export("tree.npz")  # a search, too, must take any number of users
     shutil.rmtree("runs/novelty")
     shutil.copytree(slates[0].folder, "runs/novelty")
-    names, played = run_example("serving.md"), slates[1]
+    names, played = run_example("serve.md"), slates[1]
     server = names["server"]
     assert set(np.load("memory.npz")) == set(names["memory"])
     np.savez("seen.npz", **{name: getattr(played.observation, name) for name in server.blank_observations(1)})
@@ -233,7 +233,7 @@ for step in range(file["horizon"]):
     memory, actions = act(memory, {name: seen[name][:, step] for name in seen})
     print(*actions)
 """
-    printed = subprocess.check_output([sys.executable, "-c", without_us + examples("serving.md")[1] + replay])
+    printed = subprocess.check_output([sys.executable, "-c", without_us + examples("serve.md")[1] + replay])
     np.testing.assert_array_equal(np.loadtxt(printed.splitlines()[1:]).T, played.action)
     assert len(np.unique(played.action)) > 1
 
@@ -289,7 +289,7 @@ def test_seed_still_names_a_runs_seed_where_it_did(capsys):
 
 
 def test_a_run_on_an_object_needs_it_again_and_survives_a_callback(capsys):
-    exec(examples("tracking.md")[0].replace('"ppo"', '"agent.py:Drifter"'), names := {})
+    exec(examples("track.md")[0].replace('"ppo"', '"agent.py:Drifter"'), names := {})
     env, rows, out = names["env"], names["rows"], "runs/mine"
     assert [row["step"] for row in rows] == [0, 1600, 3200]
 
