@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", type=arguments.path, metavar="FILE", required=True, help="such as next.csv")
     arguments.add_run_seed(parser, was_seed=True)
     for role in _ROLES:
-        parser.add_argument(f"--{role}", metavar="COL", help="default: as in the fit")
+        parser.add_argument(f"--{role}", metavar="COL", help=f"the {role} column (default: as in the fit)")
 
 
 def run(args: argparse.Namespace) -> None:

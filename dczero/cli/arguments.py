@@ -28,7 +28,13 @@ def add_json(parser: argparse.ArgumentParser) -> None:
 
 def add_episodes(parser: argparse.ArgumentParser, default: int = 1000) -> None:
     count, seed = whole_number(1, 10**7), whole_number(0, 2**31 - 1)
-    parser.add_argument("--episodes", type=count, default=default, metavar="N", help=f"default: {default}")
+    parser.add_argument(
+        "--episodes",
+        type=count,
+        default=default,
+        metavar="N",
+        help=f"how many episodes are played (default: {default})",
+    )
     parser.add_argument("--seed", type=seed, default=0, help="another seed gives other episodes (default: 0)")
 
 

@@ -24,7 +24,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     # argparse would take the value in `--columns -,user,item` for an option, and has no public way round it.
     parser._negative_number_matcher = re.compile(r"-,|-\d+$")
     parser.add_argument("--out", type=path, metavar="FILE", help="write the embeddings, for env.ratings=FILE")
-    parser.add_argument("--rank", type=int, default=DEFAULT_RANK, metavar="D", help="default: %(default)s")
+    parser.add_argument(
+        "--rank",
+        type=int,
+        default=DEFAULT_RANK,
+        metavar="D",
+        help="the size of the vectors (default: %(default)s)",
+    )
     parser.add_argument(
         "--min-ratings",
         type=int,

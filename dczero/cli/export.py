@@ -10,7 +10,9 @@ from dczero.runs import run_folder
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", type=arguments.path, metavar="DIR", help="the folder of a training run")
-    parser.add_argument("--out", type=arguments.path, metavar="FILE", help="default: policy.npz in DIR")
+    parser.add_argument(
+        "--out", type=arguments.path, metavar="FILE", help="the file to write (default: policy.npz in DIR)"
+    )
     arguments.add_run_seed(parser)
     parser.add_argument(
         "--platform",

@@ -31,7 +31,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a model file, a shipped model or a generator")
     parser.add_argument("overrides", nargs="*", metavar="env.key=value", help="such as env.horizon=50")
     parser.add_argument("--radius", type=float, default=0.0, metavar="R", help="features are known to ± R")
-    parser.add_argument("--planner", choices=("exact", "grid"), default="exact", help="default: exact")
+    parser.add_argument(
+        "--planner",
+        choices=("exact", "grid"),
+        default="exact",
+        help="visit every history, or bound the value on a grid of σ (default: exact)",
+    )
     parser.add_argument("--cells", type=int, metavar="N", help="the grid's cells along each axis of σ")
     add_json(parser)
 

@@ -20,11 +20,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--wandb", metavar="PROJECT", help="log the metrics to Weights & Biases too")
     hosts = parser.add_argument_group("several hosts, which all run the same command and see the same DIR")
     hosts.add_argument(
-        "--distributed", action="store_true", help="find the others through Slurm, MPI or the TPU"
+        "--distributed", action="store_true", help="run on several hosts, found through Slurm, MPI or the TPU"
     )
-    hosts.add_argument("--coordinator", metavar="HOST:PORT", help="or name the first host's address,")
-    hosts.add_argument("--processes", type=int, metavar="N", help="the number of processes,")
-    hosts.add_argument("--process-id", type=int, metavar="I", help="and this one's number, from 0")
+    hosts.add_argument(
+        "--coordinator", metavar="HOST:PORT", help="without --distributed, the address of the first host"
+    )
+    hosts.add_argument(
+        "--processes", type=int, metavar="N", help="with --coordinator, the number of processes"
+    )
+    hosts.add_argument(
+        "--process-id", type=int, metavar="I", help="with --coordinator, the number of this process, from 0"
+    )
 
 
 def run(args: argparse.Namespace) -> int:
