@@ -27,6 +27,7 @@ plugins:
             heading_level: 3
             show_root_heading: true
             show_source: false
+            show_if_no_docstring: true
             show_signature_annotations: true
             separate_signature: true
             merge_init_into_class: true

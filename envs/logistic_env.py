@@ -28,8 +28,8 @@ class LogisticEnv(Environment):
         observe: (state) -> a vector, or an `Observation`. Unset: the state's numbers.
         temperature: η. Unset: the paper's H_α^(-1/2).
         initial_sigma: the paper's f₀.
-        feature_bound, reward_bound: limits on the size of f and of a reward, which the contract then
-            checks. Unset: there is no limit.
+        feature_bound: a limit on the size of f, which the contract then checks. Unset: there is none.
+        reward_bound: the same for a reward.
         references: policies to compare agents with, by name; each is (key, state) -> action.
         action_logits: (state, action) -> what they add to the logits of this step's context, one number
             for each context but the last. Unset: the context depends on the history alone.

@@ -52,7 +52,7 @@ def solve_grid(model: TabularModel, radius: float = 0.0, cells: int | None = Non
 
 
 def bracket_value(model: TabularModel, radius: float = 0.0, cells: int | None = None) -> Bracket:
-    """Bounds on V*. With a radius, on V* of every model whose features lie within it of these."""
+    """Bounds on `V*`. With a radius, on `V*` of every model whose features lie within it of these."""
     tables, cells = Tables.of(model, radius), limits.checked_cells(model, cells, "cells", kept=False)
     lower, upper = (float(_bound(tables, cells, upper)) for upper in (False, True))
     return Bracket(lower - rounding_error(model), upper + rounding_error(model))

@@ -61,11 +61,11 @@ def test_the_readme_gives_the_shipped_figure_2():
     verdicts = (
         pd.read_csv(DOCS / "results" / "figure2" / "verdicts.csv").groupby("claim").claim_verdict.first()
     )
-    assert re.findall(r"\| (holds|does not hold|undecided) \|", README) == list(verdicts)
+    assert re.findall(r"\| (holds|does not hold|undecided)(?: \||,)", README) == list(verdicts)
 
 
 def test_the_readme_gives_the_shipped_scores():
     suite = pd.read_csv(DOCS / "results" / "suite" / "scores.csv").query("agent == 'DCZero'")
-    assert f"at least {suite.worst_seed.min():.0%} on each of [the suite's {len(suite)} tasks]" in README
+    assert f"{len(suite)} tasks]" in README and f"of any seed is {suite.worst_seed.min():.1%}" in README
     few = pd.read_csv(DOCS / "results" / "parts" / "scores.csv").query("agent == 'DCZero, 8 users'")
     assert len(few) == 2 and all(f"is {score:.0%} after [8 users]" in README for score in few.score)

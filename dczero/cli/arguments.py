@@ -14,8 +14,8 @@ def add_config(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("overrides", nargs="*", metavar="key=value", help="overrides; keys nest with dots")
 
 
-def add_out(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--out", type=path, metavar="DIR", help="where results go (default: runs/NAME)")
+def add_out(parser: argparse.ArgumentParser, default: str = "runs/NAME") -> None:
+    parser.add_argument("--out", type=path, metavar="DIR", help=f"where results go (default: {default})")
 
 
 def out_folder(out: Path | None, name: str) -> Path:

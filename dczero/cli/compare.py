@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--baseline", metavar="LABEL", help="compare each agent with this one, not all with all"
     )
     arguments.add_episodes(parser)
-    arguments.add_out(parser)
+    arguments.add_out(parser, "runs/compare")
     arguments.add_json(parser)
 
 

@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--size", choices=SIZES, default="laptop", help="smoke gives no result; default: %(default)s"
     )
-    add_out(parser)
+    add_out(parser, "runs/NAME-SIZE")
     parser.add_argument(
         "--reuse",
         type=path,

@@ -16,7 +16,7 @@ class EnvConfig(Section):
     """A MovieLens recommender, the tabular model that `model` names, what `factory` makes, or a `fit`."""
 
     dynamics: Literal["attraction", "novelty", "current_taste"] | None = None
-    """How a MovieLens user responds to what is shown; `attraction` unless `model` or `factory` is set."""
+    """How a MovieLens user responds to what is shown; `attraction` without `model`, `factory` or `fit`."""
     model: str | None = None
     """A tabular model: a file, a shipped model or a generator."""
     factory: str | None = None
