@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--given", action="append", metavar="VALUE", help=imposed)
     held_out = "the users to score on (default: every fifth user of LOG)"
     parser.add_argument("--test", type=arguments.path, metavar="LOG", help=held_out)
-    arguments.add_out(parser)
+    arguments.add_out(parser, "runs/LOG_fit")
     arguments.add_json(parser)
 
 

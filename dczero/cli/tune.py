@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="for each agent (default: 20, or as many as DIR was given before)",
     )
-    arguments.add_out(parser)
+    arguments.add_out(parser, "runs/NAME-tune")
     add_cell_arguments(parser)
     arguments.add_json(parser)
 

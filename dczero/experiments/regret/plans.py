@@ -27,6 +27,15 @@ VARIANTS: dict[str, dict[str, Any]] = {
 }
 _ON_ONE_MODEL = {"ldc_ucb": "engagement", "radius_0_wide_bonus": "cultivate"}
 _SWEEP_BASE = {"contexts": 2, "horizon": 3, "alpha": 0.9}
+# The learners and the grid of each model at H = 50. Large features need a fine grid: the planner rounds in
+# its own favour, so a coarse one would make even `greedy` optimistic.
+LONG: dict[str, tuple[tuple[str, ...], dict[str, int]]] = {
+    "long": ((TRACTABLE, "greedy", "ucbvi"), {}),
+    "loyalty": (
+        (TRACTABLE, "radius_0", "greedy", "epsilon_greedy", "ucbvi"),
+        {"cells": 512, "radius_cells": 16},
+    ),
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -106,10 +115,9 @@ def plan_cells(size: Size) -> list[Plan]:
             planned += cells(
                 "sweep", sweep_model(key, value), [TRACTABLE], {"env": env, "episodes": size.sweep_episodes}
             )
-    long = {"env.model": "long", "env.horizon": 50, "planner": "grid", "episodes": size.long_episodes}
-    planned += cells(
-        "long", "long", [name for name in (TRACTABLE, "greedy", "ucbvi") if name in size.learners], long
-    )
+    for model, (learners, grid) in LONG.items():
+        long = {"env.model": model, "env.horizon": 50, "planner": "grid", "episodes": size.long_episodes}
+        planned += cells("long", model, [name for name in learners if name in size.learners], long | grid)
     return list({cell.name: cell for cell in planned}.values())
 
 

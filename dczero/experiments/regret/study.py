@@ -6,7 +6,7 @@ import pandas as pd
 
 from dczero.config.loading import changed_keys, validate
 from dczero.config.regret import RegretConfig
-from dczero.experiments.regret.plans import SIZES, TRACTABLE, Plan, Size, plan_cells, sweep_model
+from dczero.experiments.regret.plans import LONG, SIZES, TRACTABLE, Plan, Size, plan_cells, sweep_model
 from dczero.experiments.study import Measured, Study, StudyCell
 from dczero.experiments.study_folder import Record, StudyFolder
 from dczero.figures import regret as figures
@@ -79,8 +79,9 @@ def report(folder: StudyFolder) -> None:
         "sweeps": figures.draw_growth(growth, size.sweep_episodes),
         "features": figures.draw_features(fits),
         "timing": figures.draw_timing(results.tables["timing"]),
-        "long": figures.draw_run(learners("long", "long"), "long, H = 50, grid planner"),
     }
+    for model in LONG:
+        drawn[model] = figures.draw_run(learners("long", model), f"{model}, H = 50, grid planner")
     folder.write_report({"summary": summary}, drawn)
 
 

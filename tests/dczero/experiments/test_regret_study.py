@@ -30,8 +30,9 @@ def test_the_shipped_tables_are_of_todays_settings_and_redraw(tmp_path, monkeypa
 
 
 @pytest.mark.parametrize("name", ["cells.json", "regret.csv", "features.csv", "theorems.csv", "timing.csv"])
-def test_a_shipped_table_that_lost_its_last_line_is_refused_by_name(name, tmp_path, capsys):
+def test_a_table_of_format_1_that_lost_its_last_line_is_refused_by_name(name, tmp_path, capsys):
     out = shutil.copytree(SHIPPED, tmp_path / "out", ignore=shutil.ignore_patterns("*.png", "*.pdf"))
+    (out / "dczero.json").write_text('{"kind": "reproduce regret --size laptop", "format_version": 1}')
     (out / name).write_text("".join((out / name).read_text().splitlines(keepends=True)[:-1]))
     assert main(["reproduce", "regret", "--out", str(out)]) == 2
     assert f"{name} is damaged" in capsys.readouterr().err and not list(out.glob("*.png"))
