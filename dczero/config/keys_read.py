@@ -8,7 +8,7 @@ from dczero.config.train import MUZEROS, AgentConfig, TrainConfig
 
 # A name that ends in a dot stands for a whole section.
 _STACK_READER = "agent.history_network", "agent.history_layers"
-_BOX = "agent.optimism", "ensemble."
+_BOX = "agent.optimism", "ensemble.", "learner.cancel_luck"
 _IGNORED_BY_PAPER = {
     "dczero": ("agent.history", *_STACK_READER, "learner.context_weight"),
     "muzero": ("agent.history", *_STACK_READER, *_BOX),

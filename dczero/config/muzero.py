@@ -77,6 +77,8 @@ class LearnerConfig(Section):
     """Latent steps taken from each position."""
     td_lambda: Share = 0.95
     """λ of the value's targets."""
+    cancel_luck: bool = True
+    """An ablation: whether DCZero's value targets take out the luck of the drawn context."""
     reanalyse: float = Field(default=0.0, ge=0, le=10_000)
     """Replayed episodes whose value targets are computed again with today's weights, for each one played."""
     reward_weight: float = Field(default=10.0, ge=0)

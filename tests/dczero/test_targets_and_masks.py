@@ -96,9 +96,11 @@ def test_value_targets_are_the_mixture_of_n_step_returns(seed):
     assert not targets[length:].any()
 
 
-def test_the_value_target_swaps_the_drawn_contexts_q_for_the_best_corners():
+@pytest.mark.parametrize("cancel_luck", [True, False])
+def test_the_value_target_swaps_the_drawn_or_the_mean_q_for_the_best_corners(cancel_luck):
     env = MovieLensEnv("novelty", horizon=H, contexts=3)
-    agent, weights = build(env, "learner.td_lambda=0", "agent.discount=0.9", "agent.optimism=4")
+    settings = "learner.td_lambda=0", "agent.discount=0.9", "agent.optimism=4"
+    agent, weights = build(env, *settings, f"learner.cancel_luck={cancel_luck}")
     (episodes, trace), model = play(env, agent, weights), agent.model
 
     @jax.jit

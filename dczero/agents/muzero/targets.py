@@ -16,6 +16,7 @@ def value_targets(model: LatentModel, weights: Weights, episodes: Episodes) -> A
     """The λ-returns, [N, H], over the rewards r + Q̄ - Qₓ, where x is the context that was drawn.
 
     The extra term adds the optimism, and takes out the noise of the draw. Without an ensemble it is 0.
+    Without `learner.cancel_luck` it is the optimism alone.
     """
     (count, horizon), config = episodes.valid.shape, model.config
     slots, at_once = jnp.arange(count), positions_at_once(model)
@@ -28,7 +29,8 @@ def value_targets(model: LatentModel, weights: Weights, episodes: Episodes) -> A
         reward = episodes.reward[slot, step] / model.spec.reward_bound
         if model.ensemble:
             edge = root.expand(root.node, episodes.action[slot, step], jnp.zeros(()))
-            reward += edge.q - edge.q_by_context[episodes.context[slot, step]]
+            drawn = edge.q_by_context[episodes.context[slot, step]]
+            reward += edge.q - drawn if config.learner.cancel_luck else edge.optimism_gap
         return reward, root.value
 
     def of_episode(slot: Array) -> Array:
