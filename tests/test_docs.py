@@ -37,7 +37,7 @@ def test_the_python_reference_has_every_public_name():
 def test_every_command_in_the_manual_parses():
     text = "\n".join(page.read_text() for page in PAGES)
     blocks = "\n".join(re.findall(r"```(?:sh|bash)\n(.*?)```", text, re.DOTALL))
-    lines = re.findall(r"(?:^|&& )(?:\.venv/bin/)?dczero (.*?)(?= &&|$)", blocks, re.MULTILINE)
+    lines = re.findall(r"^(?:\S.*&& )?(?:\.venv/bin/)?dczero (.*?)(?= &&|$)", blocks, re.MULTILINE)
     assert len(lines) > 50
     for line in lines:
         name, *words = shlex.split(line, comments=True)
@@ -47,16 +47,14 @@ def test_every_command_in_the_manual_parses():
 
 
 def test_the_readme_gives_the_shipped_figure_2():
-    returns = pd.read_csv(DOCS / "results" / "figure2" / "summary.csv", index_col="cell")["return"]
+    summary = pd.read_csv(DOCS / "results" / "figure2" / "summary.csv", index_col="cell")
+    returns = summary["return"]
     for task in "attraction", "novelty":
         ours, plain, stacked = (
             returns[f"{task}-0.99-{name}"] for name in ("dczero", "muzero", "hist_muzero")
         )
         assert f"| {ours:.1f}, against MuZero's {plain:.1f} and Hist-MuZero's {stacked:.1f} |" in README
-    leads = (
-        returns[f"attraction-{alpha}-dczero"] - returns[f"attraction-{alpha}-muzero"]
-        for alpha in (0.1, 0.9, 0.99)
-    )
+    leads = (-summary.lead[f"attraction-{alpha}-muzero"] for alpha in (0.1, 0.9, 0.99))
     assert "is {:.1f} at α = 0.1, {:.1f} at 0.9, and {:.1f} at 0.99".format(*leads) in README
     verdicts = (
         pd.read_csv(DOCS / "results" / "figure2" / "verdicts.csv").groupby("claim").claim_verdict.first()

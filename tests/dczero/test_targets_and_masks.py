@@ -117,15 +117,11 @@ def test_the_value_target_swaps_the_drawn_or_the_mean_q_for_the_best_corners(can
         for b in (-1, 1)
     ]
     optimistic = np.sum(scipy.special.softmax(corners, axis=-1) * q, axis=-1).max(0)
-    assert (
-        optimistic - np.sum(scipy.special.softmax(played["context_logits"], axis=-1) * q, axis=-1)
-    ).max() > 0.01
-    expected = (
-        episodes.reward[0]
-        + optimistic
-        - q[np.arange(H), episodes.context[0]]
-        + 0.9 * np.append(played["value"][1:], 0)
-    )
+    mean = np.sum(scipy.special.softmax(played["context_logits"], axis=-1) * q, axis=-1)
+    drawn = q[np.arange(H), episodes.context[0]]
+    assert (optimistic - mean).max() > 0.01 and abs(drawn - mean).max() > 0.01
+    swapped = optimistic - (drawn if cancel_luck else mean)
+    expected = episodes.reward[0] + swapped + 0.9 * np.append(played["value"][1:], 0)
     np.testing.assert_allclose(
         jax.jit(lambda: value_targets(model, weights, episodes))()[0], expected, atol=1e-4
     )
