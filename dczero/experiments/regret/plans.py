@@ -115,9 +115,9 @@ def plan_cells(size: Size) -> list[Plan]:
             planned += cells(
                 "sweep", sweep_model(key, value), [TRACTABLE], {"env": env, "episodes": size.sweep_episodes}
             )
-    for model, (learners, grid) in LONG.items():
+    for model, (names, grid) in LONG.items():
         long = {"env.model": model, "env.horizon": 50, "planner": "grid", "episodes": size.long_episodes}
-        planned += cells("long", model, [name for name in learners if name in size.learners], long | grid)
+        planned += cells("long", model, [name for name in names if name in size.learners], long | grid)
     return list({cell.name: cell for cell in planned}.values())
 
 
