@@ -290,7 +290,7 @@ def test_seed_still_names_a_runs_seed_where_it_did(capsys):
 
 def test_a_run_on_an_object_needs_it_again_and_survives_a_callback(capsys):
     exec(examples("track.md")[0].replace('"ppo"', '"agent.py:Drifter"'), names := {})
-    env, rows, out = names["env"], names["rows"], "runs/mine"
+    env, rows, out = names["env"], names["rows"], "runs/object"
     assert [row["step"] for row in rows] == [0, 1600, 3200]
 
     def broken(row):
