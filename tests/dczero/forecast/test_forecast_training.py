@@ -47,7 +47,9 @@ def shop(tmp_path_factory, traced_once):
 def test_it_learns_to_forgo_a_reward_and_its_box_narrows_around_the_truth(shop):
     returns = shop.evaluate(64)["returns"]
     assert returns["agent"] - returns["myopic"] > 0.85 * (returns["best"] - returns["myopic"])
-    assert shop.metrics.box_coverage.min() > 0.9 and shop.metrics.box_width.is_monotonic_decreasing
+    # The width also grows with the logits that the policy reaches, so it need not fall at every evaluation.
+    first, *later = shop.metrics.box_width
+    assert shop.metrics.box_coverage.min() > 0.9 and max(later) < first / 3
 
 
 def test_a_resumed_run_equals_one_left_alone(shop, tmp_path):
