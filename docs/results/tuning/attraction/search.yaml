@@ -1,4 +1,4 @@
-# The same budget for five agents on Attraction. The settings below are those of each agent's trial 0.
+# A search behind Figure 2. The settings below are those of each agent's trial 0.
 steps: 96000
 tune: {finalists: 2, rerun_seeds: 2, episodes: 128, random_trials: 4, parallel: 1}
 env: {dynamics: attraction, horizon: 300, alpha: 0.99}
