@@ -76,6 +76,10 @@ class Trainer:
         for program, arguments in self.programs():
             program.start(*arguments)
 
+    def finish_compiling(self) -> None:
+        for program, arguments in self.programs():
+            program.start(*arguments).result()
+
     def programs(self) -> Iterator[tuple[Program, tuple[Any, ...]]]:
         """Playing and learning, each with the shapes of its arguments."""
         learnt, count = self.shapes(), np.uint32(0)

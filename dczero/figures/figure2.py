@@ -1,6 +1,7 @@
-"""The three panels of the paper's Figure 2."""
+"""The three panels of the paper's Figure 2, and the same curves for every agent that was compared."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -8,75 +9,88 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from dczero.figures.learning_curve import draw_references, draw_returns, reference_line
-from dczero.figures.settings import Setting
-from dczero.figures.style import add_legend, agent_look, new_figure, setting_title
+from dczero.figures.learning_curve import draw_references, reference_line
+from dczero.figures.settings import Contender, Setting
+from dczero.figures.style import (
+    PALETTE,
+    add_legend,
+    agent_look,
+    draw_band,
+    label_log_axis,
+    new_figure,
+    setting_title,
+)
+from dczero.intervals import mean_interval
+
+_SETTINGS = "attraction-0.99", "novelty-0.99"
+_THE_PAPERS = "dczero", "muzero", "hist_muzero"
+_AXES = {"users": "users seen", "cpu_seconds": "CPU seconds of playing and learning"}
 
 
 def draw_figure2(settings: Mapping[str, Setting], alphas: Sequence[float]) -> dict[str, Figure]:
     """At the width of a page, and stacked for one column of two."""
-    shapes = {"figure2": ((1, 3), (2.7, 3.2), 4), "figure2_column": ((3, 1), (3.4, 2.8), 2)}
+    shapes = {"figure2": ((1, 3), (3.0, 3.3), 4), "figure2_column": ((3, 1), (3.4, 2.8), 2)}
     figures = {}
     for name, (grid, inches, legend_columns) in shapes.items():
         figures[name], panels = new_figure(*grid, inches=inches)
-        lines = []
-        for panel, setting in zip(panels, ("attraction-0.99", "novelty-0.99"), strict=False):
-            lines.append(_draw_curves(panel, settings[setting]))
+        for panel, setting in zip(panels, _SETTINGS, strict=False):
+            lines = _draw_curves(panel, settings[setting], (*_THE_PAPERS, "hist_muzero_mlp"), "users")
             panel.set_title(setting_title(setting), fontsize="medium")
         _draw_against_alpha(panels[2], settings, alphas)
-        panels[2].set_xticks(range(len(alphas)), map(str, alphas))
-        panels[2].set(xlabel="α", ylabel="final return")
-        panels[2].set_title("Attraction", fontsize="medium")
-        _draw_insets(panels[0], panels[2], settings, alphas)
-        add_legend(figures[name], lines[0], loc="outside lower center", ncols=legend_columns, fontsize=9)
+        add_legend(figures[name], lines, loc="outside lower center", ncols=legend_columns, fontsize=9)
     return figures
 
 
-def _draw_curves(panel: Axes, setting: Setting) -> list[Line2D]:
-    lines = [
-        draw_returns(panel, each.curve, each.agent, label=each.label) for each in setting.contenders.values()
-    ]
+def draw_all_agents(settings: Mapping[str, Setting]) -> Figure:
+    """A row for each environment: against the users seen, and against CPU time if that is known."""
+    figure, panels = new_figure(len(_SETTINGS), len(_AXES), inches=(4.4, 3.2), sharey="row")
+    places = [(setting, axis) for setting in _SETTINGS for axis in _AXES]
+    for panel, (setting, axis) in zip(panels, places, strict=True):
+        lines = _draw_curves(panel, settings[setting], ("default", *_THE_PAPERS, "gru_muzero", "ppo"), axis)
+        panel.set_title(setting_title(setting), fontsize="medium")
+    add_legend(figure, lines, loc="outside lower center", ncols=5, fontsize=9)
+    return figure
+
+
+def _draw_curves(panel: Axes, setting: Setting, names: Collection[str], axis: str) -> list[Line2D]:
+    """A log axis has no place for the untrained agent."""
+    lines, lowest = [], np.inf
+    for contender in (setting.contenders[name] for name in names):
+        rows = pd.DataFrame(contender.curve).query("step > 0")
+        rows = rows.assign(users=rows.step / setting.horizon)
+        mean, half_width = mean_interval(rows.pivot(index="seed", columns="step", values="eval_return"))
+        x = rows.groupby("step")[axis].mean() if axis in rows else np.full_like(mean, np.nan)
+        lines.append(draw_band(panel, x, mean, half_width, label=contender.label, **_look(contender)))
+        lowest = min(lowest, mean.min())
     references = setting.monitored_references
     lines += draw_references(panel, references)
-    # An untrained agent can be far worse than `random`, and would squeeze the rest together.
-    margin = 0.08 * np.ptp(list(references.values()))
-    panel.set_ylim(min(references.values()) - margin, max(references.values()) + margin)
+    # The references far below every agent would squeeze the agents together.
+    lowest, highest = max(lowest, min(references.values())), max(references.values())
+    margin = 0.08 * abs(highest - lowest) + 0.01
+    panel.set(ylim=(min(lowest, highest) - margin, highest + margin), ylabel="return")
+    if np.isnan(np.concatenate([line.get_xdata() for line in lines[: len(names)]])).all():
+        panel.set_xlim(1, 10)  # the clocks were lost with the runs' checkpoints
+    label_log_axis(panel, _AXES[axis])
     return lines
 
 
-def _draw_against_alpha(
-    panel: Axes, settings: Mapping[str, Setting], alphas: Sequence[float], zero: str | None = None
-) -> None:
-    """Returns, or their leads over the reference named `zero`."""
+def _draw_against_alpha(panel: Axes, settings: Mapping[str, Setting], alphas: Sequence[float]) -> None:
+    """Returns double from the first α to the last, which would hide how the agents differ."""
     attraction = [settings[f"attraction-{alpha}"] for alpha in alphas]
     references = pd.DataFrame(setting.references for setting in attraction)
-    base = references[zero].to_numpy() if zero else 0
-    for name in "dczero", "muzero", "hist_muzero":
+    myopic = references.myopic.to_numpy()
+    for place, name in enumerate(_THE_PAPERS):
         contenders = [setting.contenders[name] for setting in attraction]
         mean, half_width = np.transpose([contender.score for contender in contenders])
-        panel.errorbar(references.index, mean - base, half_width, **agent_look(contenders[0].agent))
-    for name, returns in references.items():
-        if not zero or (returns >= base).all():
-            panel.plot(returns - base, **reference_line(name))
+        x = references.index + 0.05 * (place - 1)
+        panel.errorbar(x, mean - myopic, half_width, **_look(contenders[0]))
+    for name in "myopic", "best_constant":
+        panel.plot(references[name] - myopic, **reference_line(name))
+    panel.set_xticks(range(len(alphas)), map(str, alphas))
+    panel.set(xlabel="α", ylabel="final return, less myopic's")
+    panel.set_title("Attraction", fontsize="medium")
 
 
-def _draw_insets(
-    curves: Axes, against_alpha: Axes, settings: Mapping[str, Setting], alphas: Sequence[float]
-) -> None:
-    """On Attraction the agents differ by little of what they gain on `random`."""
-    close_up, leads = (
-        curves.inset_axes((0.3, 0.12, 0.67, 0.42)),
-        against_alpha.inset_axes((0.13, 0.6, 0.5, 0.39)),
-    )
-    against_alpha.set_ylim(top=1.3 * against_alpha.get_ylim()[1])
-    _draw_curves(close_up, settings["attraction-0.99"])
-    references = settings["attraction-0.99"].monitored_references
-    margin = 0.15 * abs(references["best_constant"] - references["myopic"]) + 0.01
-    close_up.set(
-        ylim=(references["myopic"] - margin, references["best_constant"] + margin), xlabel="", ylabel=""
-    )
-    _draw_against_alpha(leads, settings, alphas, zero="myopic")
-    leads.text(0.04, 0.96, "less myopic", transform=leads.transAxes, va="top", fontsize=7.5)
-    for inset in close_up, leads:
-        inset.set_xticks([])
-        inset.tick_params(labelsize=7.5, length=2, pad=1)
+def _look(contender: Contender) -> dict[str, Any]:
+    own = {"color": PALETTE[5], "marker": "*", "markersize": 5} if contender.agent.forecasts else {}
+    return agent_look(contender.agent) | {"markersize": 2.8} | own

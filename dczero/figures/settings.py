@@ -13,7 +13,7 @@ from dczero.intervals import mean_interval
 class Contender:
     label: str
     agent: AgentConfig
-    curve: Rows  # `seed`, `step` and `eval_return`, on the monitored episodes
+    curve: Rows  # `seed`, `step` and `eval_return`, on the monitored episodes; `cpu_seconds` if known
     returns: np.ndarray  # [seeds], the means over the test episodes
 
     @property
@@ -30,3 +30,4 @@ class Setting:
     contenders: dict[str, Contender]
     references: dict[str, float]  # on the test episodes
     monitored_references: dict[str, float]
+    horizon: int  # the steps that a user counts for

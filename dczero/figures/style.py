@@ -11,6 +11,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 from numpy.typing import ArrayLike
 
 from dczero.config.train import AGENTS, MUZEROS, AgentConfig
@@ -72,6 +73,14 @@ def draw_band(panel: Axes, x: ArrayLike, mean: ArrayLike, half_width: ArrayLike,
     lower, upper = np.subtract(mean, half_width), np.add(mean, half_width)
     panel.fill_between(x, lower, upper, color=curve.get_color(), alpha=0.2, linewidth=0)
     return curve
+
+
+def label_log_axis(panel: Axes, label: str) -> None:
+    """A logarithmic x axis with plain numbers: 10, 30, 100 and so on."""
+    panel.set(xscale="log", xlabel=label)
+    panel.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+    panel.xaxis.set_major_formatter(StrMethodFormatter("{x:,g}"))
+    panel.xaxis.set_minor_formatter(NullFormatter())
 
 
 def add_legend(owner: Figure | Axes, lines: Sequence[Line2D], **options: Any) -> None:

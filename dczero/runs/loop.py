@@ -11,7 +11,7 @@ from dczero.config.train import AGENTS, MUZEROS, TrainConfig
 from dczero.keys import Stream
 from dczero.runs import hosts
 from dczero.runs.checkpoints import Checkpoint
-from dczero.runs.metrics import metric_rows
+from dczero.runs.metrics import CPU_SECONDS, metric_rows
 from dczero.runs.starting_weights import first_learnt
 from dczero.runs.stopping import Diverged, Stopped
 from dczero.runs.terminal import progress
@@ -37,16 +37,22 @@ class Loop:
         learnt = trainer.place(resumed.learnt) if resumed else first_learnt(self.start, trainer)
         evaluation, saved_at = None, time.monotonic()
         training: Measures = {}
+        cpu_seconds = rows[-1].get(CPU_SECONDS, 0.0) if rows else 0.0
 
         with progress(label, iterations * stride) as report:
             for iteration in range(reached + 1, iterations + 1):
                 steps, evaluation = iteration * stride, None
                 if iteration > 0:
+                    if not training:
+                        trainer.finish_compiling()
+                    started = time.process_time()
                     learnt, training = trainer.iterate(learnt, iteration - 1)
+                    cpu_seconds += (time.process_time() - started) / len(seeds)
                     self.check_finite(training, steps)
                 if self.evaluates(iteration):
                     evaluation = self.evaluate(learnt.weights, steps)
-                    rows = rows + metric_rows(seeds, steps, evaluation, training)
+                    added = metric_rows(seeds, steps, evaluation, training)
+                    rows = rows + [row | {CPU_SECONDS: cpu_seconds} for row in added]
                 overdue = time.monotonic() - saved_at >= self.config.checkpoint.every_seconds
                 stopping, overdue = hosts.on_any_host(bool(self.signals), overdue)
                 if evaluation or overdue or stopping:

@@ -15,7 +15,11 @@ from dczero.runs import run_folder
 from dczero.runs.stored_files import store
 
 Row = dict[str, float]
-WALL_TIME = "wall_time"  # for TensorBoard alone: the CSV of a resumed run equals that of one left alone
+WALL_TIME = "wall_time"  # for TensorBoard
+# A seed's share of the playing and learning so far. The prefix keeps it apart from an agent's metrics.
+CPU_SECONDS = "dczero/cpu_seconds"
+# Only checkpoints hold these, so that the CSV of a resumed run equals that of one left alone.
+CLOCKS = WALL_TIME, CPU_SECONDS
 
 
 def metric_rows(
@@ -47,13 +51,13 @@ class MetricsLog:
 
     def write(self, rows: list[Row]) -> None:
         text = io.StringIO()
-        names = list({name: None for row in rows for name in row if name != WALL_TIME})
+        names = list({name: None for row in rows for name in row if name not in CLOCKS})
         table = csv.DictWriter(text, names, extrasaction="ignore", lineterminator="\n")
         table.writeheader()
         table.writerows(rows)
         store(self._folder, run_folder.METRICS, text.getvalue())
         for row in rows[self._logged :]:
-            for name in row.keys() - {"seed", "step", WALL_TIME}:
+            for name in row.keys() - {"seed", "step", *CLOCKS}:
                 summary = scalar(f"{name}/seed_{row['seed']}", row[name])
                 self._events.write_event(
                     Event(wall_time=row[WALL_TIME], step=int(row["step"]), summary=summary)

@@ -19,7 +19,7 @@ from dczero.runs.callbacks import Callback, calling_back
 from dczero.runs.checkpoints import Checkpoint, save_checkpoint
 from dczero.runs.env_source import env_name
 from dczero.runs.launch import Launch
-from dczero.runs.metrics import WALL_TIME, MetricsLog, Row
+from dczero.runs.metrics import CLOCKS, MetricsLog, Row
 from dczero.runs.own_source import LIBRARIES
 from dczero.runs.stored_files import Damaged, is_recorded, read_stored, remove, store
 from dczero.runs.weights_file import save_weights
@@ -60,7 +60,7 @@ class Recorder:
             for row in checkpoint.rows:
                 if self._call_back and (place := (row["seed"], row["step"])) not in self._logged:
                     self._logged.add(place)
-                    self._call_back({name: value for name, value in row.items() if name != WALL_TIME})
+                    self._call_back({name: value for name, value in row.items() if name not in CLOCKS})
 
     def finish(self, rows: list[Row], results: dict[str, Any]) -> None:
         if self._log:

@@ -1,35 +1,29 @@
 """`dczero reproduce ablations`: where DCZero's return comes from."""
 
 from dczero.experiments.study_folder import StudyFolder
+from dczero.experiments.training import release_1
+from dczero.experiments.training.ablated import BOTH, LESS_REPLAY, ON_NOVELTY, PLAIN_TARGET, on_cultivate
 from dczero.experiments.training.cells import training_study
-from dczero.experiments.training.plans import SIZES, Plan, Size, movielens_plan
+from dczero.experiments.training.plans import Plan, Size, tuned_plan
 from dczero.experiments.training.scores import Scores
 from dczero.figures.final_returns import draw_final_returns
 
-NO_OPTIMISM = "no_optimism", "no optimism", "agent.optimism=0"
-ON_NOVELTY = (
-    NO_OPTIMISM,
-    ("one_member", "an ensemble of one", "ensemble.size=1"),
-    ("sigma_in_backup_only", "σ̂ in the backup only", "agent.sigma=backup_only"),
-    ("no_sigma", "no σ̂ in the state", "agent.sigma=zero"),
-    ("wrong_alpha", "told α = 0.9", "agent.alpha=0.9"),
-    ("oracle", "true σ (oracle)", "agent.sigma=oracle"),
-)
-
 
 def plan(size: Size) -> list[Plan]:
+    """A whole agent is evaluated as often as in Figure 2, so that its cell there can be reused."""
     seeds = size.fewer_seeds
-    novelty = movielens_plan("novelty", 0.99, "dczero", size, seeds)
-    # The longer runs of `full` are for MovieLens. An episode of `cultivate` has only a few steps.
-    overrides = size.overrides if size is SIZES["smoke"] else ()
-    arguments = "tabular", "env.model=cultivate", f"seeds={seeds}", *overrides
-    cultivate = Plan("cultivate", "dczero", "DCZero", arguments, 8 * size.test_episodes)
+    novelty = tuned_plan("novelty", 0.99, "dczero", size, seeds)
+    attraction, muzero = (
+        tuned_plan("attraction", 0.99, name, size, size.seeds) for name in ("dczero", "muzero")
+    )
     return [
-        novelty,
-        *(novelty.variant(*ablation) for ablation in ON_NOVELTY),
-        cultivate,
-        cultivate.variant(*NO_OPTIMISM),
-        *(movielens_plan("current_taste", 0.99, name, size, seeds) for name in ("dczero", "muzero")),
+        novelty.with_overrides(*size.watched),
+        *(novelty.variant(*ablation) for ablation in (*ON_NOVELTY, BOTH)),
+        attraction.with_overrides(*size.watched),
+        *(attraction.variant(*ablation) for ablation in (PLAIN_TARGET, LESS_REPLAY, BOTH)),
+        muzero.with_overrides(*size.watched),
+        *on_cultivate(size),
+        *(tuned_plan("current_taste", 0.99, name, size, seeds) for name in ("dczero", "muzero")),
     ]
 
 
@@ -38,4 +32,4 @@ def report(folder: StudyFolder, scores: Scores) -> None:
     folder.write_report({"summary": scores.summary()}, {"ablations": figure})
 
 
-STUDY = training_study(plan, report)
+STUDY = training_study(plan, report, release_1.ablations)

@@ -12,13 +12,25 @@ from dczero.experiments.study_folder import NOT_A_RESULT, RUNS, Record, Results,
 from dczero.experiments.training.duration import expected_seconds
 from dczero.experiments.training.plans import SIZES, Plan, Size
 from dczero.experiments.training.scores import Scores
+from dczero.runs.run_folder import check_resumable, has_begun, stored_config
+from envs.errors import InputError
+
+Planner = Callable[[Size], list[Plan]]
 
 
 def training_study(
-    plan: Callable[[Size], list[Plan]], report: Callable[[StudyFolder, Scores], None]
+    plan: Planner, report: Callable[[StudyFolder, Scores], None], earlier: Planner | None = None
 ) -> Study:
+    """A folder that an earlier release began goes on with the `earlier` cells, so that nothing is mixed."""
+
+    def plans_of(folder: StudyFolder) -> list[Plan]:
+        current = plan(size := SIZES[folder.size])
+        if earlier and not _fits(folder, current) and _fits(folder, earlier(size)):
+            return earlier(size)
+        return current
+
     def report_all(folder: StudyFolder) -> None:
-        plans = plan(SIZES[folder.size])
+        plans = plans_of(folder)
         cells = Results(
             {each.name: folder.results.finished[each.name] for each in plans}, folder.results.tables
         )
@@ -32,7 +44,23 @@ def training_study(
             folder.write_texts(comparison.files("differences"))
         report(folder, Scores(folder.results, plans))
 
-    return Study(lambda folder: [TrainingCell(folder, each) for each in plan(SIZES[folder.size])], report_all)
+    return Study(lambda folder: [TrainingCell(folder, each) for each in plans_of(folder)], report_all)
+
+
+def _fits(folder: StudyFolder, plans: list[Plan]) -> bool:
+    """Whether what the folder holds is of these cells. Before any has finished, its runs must tell."""
+    cells = {each.name: TrainingCell(folder, each) for each in plans}
+    if finished := folder.results.finished.items():
+        return all(name in cells and not cells[name].differences(record) for name, record in finished)
+    runs = {run.name: run for run in (folder.path / RUNS).glob("*/") if has_begun(run)}
+    try:
+        return all(
+            name in cells
+            and check_resumable(run, cells[name].plan.config).evaluation == stored_config(run).evaluation
+            for name, run in runs.items()
+        )
+    except InputError:
+        return False
 
 
 class TrainingCell(StudyCell):

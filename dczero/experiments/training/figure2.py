@@ -1,32 +1,46 @@
 """`dczero reproduce figure2`."""
 
 from dczero.experiments.study_folder import StudyFolder
+from dczero.experiments.training import recurrence, release_1
 from dczero.experiments.training.cells import training_study
-from dczero.experiments.training.plans import SIZES, Plan, Size, movielens_plan
+from dczero.experiments.training.plans import SIZES, Plan, Size, tuned_plan
 from dczero.experiments.training.scores import Scores
 from dczero.experiments.training.verdicts import CLAIMS, judge_claims
-from dczero.figures.figure2 import draw_figure2
+from dczero.figures.figure2 import draw_all_agents, draw_figure2
+from dczero.figures.recurrence import draw_recurrence
 from dczero.runs.terminal import print_table
+
+AGENTS = "dczero", "muzero", "hist_muzero", "gru_muzero", "ppo", "default"
+MLP = "hist_muzero_mlp"
 
 
 def plan(size: Size) -> list[Plan]:
-    settings = [("novelty", 0.99), *(("attraction", alpha) for alpha in reversed(size.alphas))]
+    def cell(dynamics: str, alpha: float, contender: str) -> Plan:
+        is_drawn = alpha == 0.99
+        seeds = size.most_seeds if is_drawn and contender != "default" else size.seeds
+        is_watched = is_drawn or contender in (recurrence.MODEL, recurrence.NETWORK)
+        return tuned_plan(dynamics, alpha, contender, size, seeds).with_overrides(*size.watched * is_watched)
+
     return [
-        movielens_plan(dynamics, alpha, contender, size, size.seeds)
-        for dynamics, alpha in settings
-        for contender in ("dczero", "muzero", "hist_muzero", "hist_muzero_mlp")
-        if alpha == 0.99 or contender != "hist_muzero_mlp"
+        *(cell(dynamics, 0.99, name) for dynamics in ("novelty", "attraction") for name in (*AGENTS, MLP)),
+        *(cell("attraction", alpha, name) for alpha in reversed(size.alphas[:-1]) for name in AGENTS),
+        *recurrence.further_plans(size),
     ]
 
 
 def report(folder: StudyFolder, scores: Scores) -> None:
-    alphas = SIZES[folder.size].alphas
+    alphas, settings = SIZES[folder.size].alphas, scores.settings(scores.plans.values())
     verdicts = judge_claims(scores, alphas)
-    figures = draw_figure2(scores.settings(scores.plans.values()), alphas)
-    folder.write_report({"summary": scores.summary(), "verdicts": verdicts}, figures)
+    tables, figures = {"summary": scores.summary(), "verdicts": verdicts}, draw_figure2(settings, alphas)
+    # A folder of release 1 has the paper's agents alone.
+    if "novelty-0.99-gru_muzero" in scores.plans:
+        tables["recurrence"] = recurrence.judge(scores)
+        figures["all_agents"] = draw_all_agents(settings)
+        figures["recurrence"] = draw_recurrence(tables["recurrence"])
+    folder.write_report(tables, figures)
     title = "Smoke test: not a result" if folder.size == "smoke" else "The paper's claims"
     overall = verdicts.groupby("claim").claim_verdict.first()
     print_table(title, ["claim", "verdict"], [[CLAIMS[claim], overall[claim]] for claim in CLAIMS])
 
 
-STUDY = training_study(plan, report)
+STUDY = training_study(plan, report, release_1.figure2)

@@ -13,6 +13,8 @@ import pandas as pd
 from dczero.experiments.study import Measured
 from dczero.experiments.training.plans import Plan
 from dczero.runs import hosts, run_folder
+from dczero.runs.checkpoints import newest_rows
+from dczero.runs.metrics import CPU_SECONDS
 from dczero.runs.terminal import progress
 from dczero.runs.trained import train_in
 
@@ -33,9 +35,13 @@ def measure(plan: Plan, folder: Path) -> Measured:
         for name, seed, returns in rows
     )
     curves = run.metrics.filter(["seed", "step", "eval_return", "alpha"])
+    clocked = newest_rows(folder / run_folder.CHECKPOINTS)
+    if len(clocked) == len(curves) and all(CPU_SECONDS in row for row in clocked):
+        curves["cpu_seconds"] = [round(row[CPU_SECONDS], 3) for row in clocked]
     record = origin | {
         "device": hosts.describe_devices(),
         "monitored_references": {name: round(mean, 3) for name, mean in monitored.items() if name != "agent"},
+        "horizon": run.env.spec.horizon,
         "test_episodes": plan.test_episodes,
         "settings": plan.config.model_dump(mode="json"),
     }

@@ -9,11 +9,14 @@ from dczero.config.train import TrainConfig
 
 @dataclasses.dataclass(frozen=True)
 class Size:
-    seeds: int  # in Figure 2
+    most_seeds: int  # in Figure 2, at the paper's α
+    seeds: int  # in the rest of Figure 2
     fewer_seeds: int  # in the other studies
     test_episodes: int
     alphas: tuple[float, ...]
     overrides: tuple[str, ...] = ()
+    tuned: tuple[str, ...] = ()  # further overrides, for a cell of `tuned_plan`
+    watched: tuple[str, ...] = ()  # and for one whose curve is drawn or judged
 
 
 _TINY = (
@@ -26,9 +29,18 @@ _LONG = (
 )
 ALPHAS = 0.1, 0.5, 0.9, 0.99
 SIZES = {
-    "smoke": Size(2, 2, 16, (0.1, 0.99), tuple(_TINY.split())),
-    "laptop": Size(5, 3, 192, ALPHAS, ("evaluation.episodes=48",)),
-    "full": Size(20, 20, 2048, ALPHAS, tuple(_LONG.split())),
+    "smoke": Size(2, 2, 2, 16, (0.1, 0.99), tuple(_TINY.split()), tuned=("compiler.quick=true",)),
+    "laptop": Size(
+        most_seeds=10,
+        seeds=5,
+        fewer_seeds=3,
+        test_episodes=192,
+        alphas=ALPHAS,
+        overrides=("evaluation.episodes=48",),
+        tuned=("evaluation.episodes=32",),
+        watched=("evaluation.every=4800",),
+    ),
+    "full": Size(20, 20, 20, 2048, ALPHAS, tuple(_LONG.split()), watched=("evaluation.every=76800",)),
 }
 # What the studies compare: the overrides of each, and its name in figures.
 CONTENDERS = {
@@ -38,7 +50,10 @@ CONTENDERS = {
     "hist_muzero_mlp": (("agent.name=hist_muzero", "agent.history_network=mlp"), "Hist-MuZero (MLP)"),
     "gru_muzero": (("agent.name=gru_muzero",), "GRU-MuZero"),
     "hybrid": (("agent.name=hybrid",), "Hybrid"),
+    "ppo": (("agent.name=ppo",), "PPO"),
+    "default": ((), "DCZero, default"),
 }
+_PAPERS_BATCHES = "actor.", "learner.", "ensemble."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,10 +75,27 @@ class Plan:
         return load_config(TrainConfig, self.arguments[0], self.arguments[1:])
 
     def variant(self, name: str, label: str, *overrides: str) -> "Plan":
-        return dataclasses.replace(self, contender=name, label=label, arguments=(*self.arguments, *overrides))
+        by_key = {each.partition("=")[0]: each for each in (*self.arguments, *overrides)}
+        return dataclasses.replace(self, contender=name, label=label, arguments=tuple(by_key.values()))
+
+    def with_overrides(self, *overrides: str) -> "Plan":
+        return self.variant(self.contender, self.label, *overrides)
+
+
+def tuned_plan(dynamics: str, alpha: float, contender: str, size: Size, seeds: int) -> Plan:
+    """With the settings that `dczero tune` chose for the nearest environment, or those of `default`."""
+    plan = movielens_plan(dynamics, alpha, contender, size, seeds).with_overrides(*size.tuned)
+    base, *overrides = plan.arguments
+    if contender == "default":
+        kept = [each for each in overrides if not each.startswith(_PAPERS_BATCHES)]
+        environment = f"env.dynamics={dynamics}", "env.horizon=300"
+        return dataclasses.replace(plan, arguments=("default", *environment, *kept))
+    config = f"tuned_{base}" + "_mlp" * (contender == "hist_muzero_mlp")
+    return dataclasses.replace(plan, arguments=(config, *overrides))
 
 
 def movielens_plan(dynamics: str, alpha: float, contender: str, size: Size, seeds: int) -> Plan:
+    """With the settings from which tuning starts."""
     overrides, label = CONTENDERS[contender]
     base: tuple[str, ...] = (dynamics,)
     if dynamics == "current_taste":

@@ -37,11 +37,20 @@ class Scores:
         references = self.references(cell)
         return abs(references["myopic"] - references["random"])
 
+    def span(self, cell: str) -> float:
+        """From `random` to the best reference."""
+        references = self.references(cell)
+        return max(references.values()) - references["random"]
+
     def contrast(self, weights: Mapping[str, float]) -> Estimate:
         return contrast([weight * self.returns(cell) for cell, weight in weights.items()])
 
     def curve(self, cell: str) -> pd.DataFrame:
         return self._curves[self._curves.cell == cell]
+
+    def horizon(self, cell: str) -> int:
+        """The steps that a user counts for."""
+        return self.records[cell].get("horizon") or self.plans[cell].config.env.horizon or 1
 
     def last_quarter(self, cell: str) -> Estimate:
         """How much the monitored return rose over the last quarter of the run."""
@@ -55,7 +64,9 @@ class Scores:
         for plan in plans:
             if plan.setting not in settings:
                 monitored = self.records[plan.name]["monitored_references"]
-                settings[plan.setting] = Setting({}, self.references(plan.name), monitored)
+                settings[plan.setting] = Setting(
+                    {}, self.references(plan.name), monitored, self.horizon(plan.name)
+                )
             curve, returns = self.curve(plan.name).to_dict("records"), self.returns(plan.name).mean(1)
             contender = Contender(plan.label, plan.config.agent, curve, returns)
             settings[plan.setting].contenders[plan.contender] = contender

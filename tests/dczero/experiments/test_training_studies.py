@@ -12,17 +12,23 @@ import pandas as pd
 import pytest
 
 from dczero.cli.main import main
+from dczero.config.keys_read import read_settings
+from dczero.config.loading import dump_config, flatten, load_config
+from dczero.config.train import TrainConfig
 from dczero.experiments import runner
 from dczero.experiments.study import Study, reproduce
 from dczero.experiments.study_folder import StudyFolder
-from dczero.experiments.training import figure2, measurement
+from dczero.experiments.training import figure2, measurement, release_1
 from dczero.experiments.training.cells import TrainingCell
-from dczero.experiments.training.plans import SIZES
+from dczero.experiments.training.plans import CONTENDERS, SIZES
 from dczero.experiments.training.scores import Scores
+from dczero.runs.folder import claim_folder
 from dczero.runs.stopping import Diverged
+from dczero.runs.stored_files import store
 from envs import InputError
 
 SHIPPED = Path(__file__).parents[3] / "docs" / "results"
+RELEASE_1 = Path(__file__).parents[2] / "data" / "release_1"
 STUDIES = "figure2", "ablations", "extensions"
 
 
@@ -36,7 +42,13 @@ def no_training(monkeypatch):
 @pytest.mark.parametrize("name", STUDIES)
 def test_the_shipped_tables_are_of_todays_settings_and_redraw(name, tmp_path, no_training):
     derived = shutil.ignore_patterns(
-        "*.png", "*.pdf", "summary.csv", "verdicts.csv", "memory_lengths.csv", "differences.*"
+        "*.png",
+        "*.pdf",
+        "summary.csv",
+        "verdicts.csv",
+        "recurrence.csv",
+        "memory_lengths.csv",
+        "differences.*",
     )
     out = shutil.copytree(SHIPPED / name, tmp_path / "out", ignore=derived)
     assert main(["reproduce", name, "--size", "smoke", "--out", str(out)]) == 2
@@ -49,15 +61,52 @@ def test_the_shipped_tables_are_of_todays_settings_and_redraw(name, tmp_path, no
         assert (out / file).read_text() == (SHIPPED / name / file).read_text()
 
 
+@pytest.mark.parametrize("name", ["figure2", "ablations"])
+def test_a_folder_of_release_1_redraws_with_its_own_cells(name, tmp_path, no_training):
+    out = shutil.copytree(
+        RELEASE_1 / name, tmp_path / "out", ignore=shutil.ignore_patterns("summary.csv", "verdicts.csv")
+    )
+    assert main(["reproduce", name, "--out", str(out)]) == 0 and (out / f"{name}.png").is_file()
+    for table in (RELEASE_1 / name).glob("*.csv"):
+        pd.testing.assert_frame_equal(pd.read_csv(out / table.name), pd.read_csv(table))
+
+
+@pytest.mark.parametrize("planner", [release_1.figure2, figure2.plan])
+def test_a_folder_that_was_stopped_in_its_first_cell_keeps_its_cells(planner, tmp_path):
+    plans, folder = planner(SIZES["laptop"]), StudyFolder(tmp_path, "figure2", "laptop")
+    folder.prepare()
+    with claim_folder(run := tmp_path / "runs" / plans[0].name, "train"):
+        store(run, "config.yaml", dump_config(plans[0].config), keep_copy=True)
+    assert [cell.plan for cell in figure2.STUDY.cells(folder)] == plans
+
+
+@pytest.mark.parametrize("search", sorted((SHIPPED / "tuning").glob("*/")), ids=lambda path: path.name)
+def test_a_tuned_config_is_the_choice_of_a_search_with_equal_budgets(search):
+    trials = pd.read_csv(search / "trials.csv")
+    assert set(trials.groupby("agent").size()) == {8} and trials.steps.nunique() == 1
+    for agent, own in trials.groupby("agent"):
+        config = load_config(TrainConfig, f"tuned_{search.name}", [f"agent.name={agent}"])
+        best = load_config(TrainConfig, search / "best.yaml", [f"agent.name={agent}"])
+        assert read_settings(config) == read_settings(best)
+        chosen = own.loc[own.rerun_score.idxmax()].filter(like=".").dropna().to_dict()
+        assert chosen and {key: flatten(config.model_dump())[key] for key in chosen} == chosen
+
+
 @pytest.mark.parametrize("size", SIZES)
 @pytest.mark.parametrize("name", STUDIES)
 def test_agents_in_one_environment_get_the_same_budget(name, size):
     budgets, cells = {}, importlib.import_module(f"dczero.experiments.training.{name}").plan(SIZES[size])
     for cell in cells:
-        shared = dict.fromkeys(["steps", "seeds", "env", "network", "search", "actor", "optimizer"], True)
-        learning = {"learner": {"replay_episodes", "replay_ratio", "batch_size", "unroll"}}
-        budget = cell.config.model_dump(include=shared | learning)
-        assert budgets.setdefault(cell.setting, budget) == budget
+        steps = cell.config.model_dump(include={"steps", "env"}), cell.test_episodes
+        assert budgets.setdefault(cell.setting, steps) == steps
+        # `default` has a recipe of its own, and the learning rate is tuned.
+        if cell.contender != "default":
+            shared = dict.fromkeys(["network", "search", "actor"], True)
+            learning = {"learner": {"replay_episodes", "replay_ratio", "batch_size", "unroll"}}
+            sizes = cell.config.model_dump(include=shared | learning | {"optimizer": {"decay_steps"}})
+            assert budgets.setdefault((cell.setting, "sizes"), sizes) == sizes
+        if cell.contender in CONTENDERS.keys() - {"default"}:
+            assert budgets.setdefault((cell.setting, "seeds"), cell.config.seeds) == cell.config.seeds
     assert len({cell.name for cell in cells}) == len(cells)
 
 
@@ -86,7 +135,10 @@ def test_a_smoke_cell_runs_once_and_matches_its_run(tmp_path, capsys, request):
         metrics.eval_return.tolist(), rel=1e-5
     )
     assert scores.returns(cell.name).shape == (2, 16)
-    assert scores.summary().config[0].startswith("novelty env.alpha=0.99 agent.name=muzero")
+    clock = scores.curve(cell.name).pivot(index="step", columns="seed", values="cpu_seconds")
+    assert (clock.iloc[0] == 0).all() and (clock.diff().iloc[1:] > 0).all(axis=None)
+    assert not metrics.filter(like="cpu").size
+    assert scores.summary().config[0].startswith("tuned_novelty env.alpha=0.99 agent.name=muzero")
 
     request.getfixturevalue("no_training")
     assert complete(first, cells)
@@ -111,6 +163,7 @@ def made_up(cell, run):
     record = {
         "monitored_references": {"random": 0, "myopic": 1, "best_constant": 2},
         "test_episodes": cell.test_episodes,
+        "horizon": 8,
     }
     record |= origin | {"settings": cell.config.model_dump(mode="json")}
     return record, {"episodes": episodes, "curves": curves.assign(eval_return=1, alpha=0.5, **origin)}
@@ -179,15 +232,15 @@ def test_an_array_of_jobs_fills_one_folder_and_damage_to_it_is_undone(tmp_path, 
         ("cells.json", None),
     ],
 )
-def test_damage_to_a_shipped_folder_is_refused_by_name(name, damage, tmp_path, no_training, capsys):
-    out = shutil.copytree(SHIPPED / "ablations", tmp_path / "out", ignore=shutil.ignore_patterns("*.png"))
+def test_damage_to_a_folder_of_format_1_is_refused_by_name(name, damage, tmp_path, no_training, capsys):
+    out = shutil.copytree(RELEASE_1 / "ablations", tmp_path / "out")
     (out / name).write_text(damage((out / name).read_text())) if damage else (out / name).unlink()
     assert main(["reproduce", "ablations", "--out", str(out)]) == 2
     assert capsys.readouterr().err.startswith(f"error: {out / name} is") and not list(out.glob("*.png"))
 
 
 def test_a_folder_of_format_1_rebuilds_a_cut_cell_from_its_run_and_keeps_the_rest(tmp_path, measured, capsys):
-    out = shutil.copytree(SHIPPED / "ablations", tmp_path / "out")
+    out = shutil.copytree(RELEASE_1 / "ablations", tmp_path / "out")
     before = pd.read_csv(out / "episodes.csv")
     cut = before.cell.iloc[-1]
     (out / "runs" / cut).mkdir(parents=True)

@@ -6,7 +6,7 @@ import pytest
 import scipy.stats
 
 from dczero.experiments.study_folder import Results
-from dczero.experiments.training import figure2
+from dczero.experiments.training import figure2, recurrence
 from dczero.experiments.training.plans import SIZES
 from dczero.experiments.training.scores import Scores
 from dczero.experiments.training.verdicts import (
@@ -49,7 +49,7 @@ def test_the_rules():
 
 
 def as_the_paper_says(cell):
-    alpha = cell.config.env.alpha
+    alpha = cell.config.env.alpha or 0
     return {"dczero": 50 + 20 * alpha, "muzero": 50}.get(cell.contender, 60 if alpha == 0.1 else 40)
 
 
@@ -69,3 +69,40 @@ def test_every_claim_can_hold_and_can_fail(mean, verdict):
     results = Results(records, {"episodes": pd.concat(episodes, ignore_index=True), "curves": pd.DataFrame()})
     table = judge_claims(Scores(results, cells), size.alphas)
     assert set(table.claim) == {1, 2, 3, 4, 5} and set(table.verdict) == set(table.claim_verdict) == {verdict}
+
+
+def test_who_wins():
+    leads = [(3, 1), (-3, 1), (0.3, 0.1), (-0.3, 0.1), (1, 3), (1, 5), (30, 40)]
+    winners = [recurrence.winner(Estimate(*lead), span=100) for lead in leads]
+    assert winners == ["model", "network", "tie", "tie", "tie", UNDECIDED, UNDECIDED]
+
+
+def test_the_sixth_verdict_finds_where_the_network_catches_up():
+    def mean(cell, users):
+        if cell.contender == "gru_muzero":
+            return 90 if users >= 64 else 40
+        return 90 if cell.contender == "dczero" and cell.config.env.dynamics else 60
+
+    records, episodes, curves, random = {}, [], [], np.random.default_rng(0)
+    for cell in (cells := figure2.plan(SIZES["laptop"])):
+        returns = np.array([[0], [100], *[[mean(cell, 320)]] * 5]) + random.normal(0, 0.1, size=(7, 16))
+        policies = ["random", "myopic", *["agent"] * 5]
+        episodes.append(pd.DataFrame(returns).rename(columns=str).assign(cell=cell.name, policy=policies))
+        records[cell.name] = {"monitored_references": {"random": 0, "myopic": 100}, "horizon": 10}
+        curves += [
+            (cell.name, seed, 10 * users, mean(cell, users) + random.normal(0, 0.1))
+            for seed in range(5)
+            for users in range(0, 321, 16)
+        ]
+    tables = {
+        "episodes": pd.concat(episodes, ignore_index=True),
+        "curves": pd.DataFrame(curves, columns=["cell", "seed", "step", "eval_return"]),
+    }
+    table = recurrence.judge(Scores(Results(records, tables), cells))
+    assert set(table.query("model == 'wrong'").setting) == {"novelty-0.99", "two_memories", "not_logistic"}
+    assert table.groupby(["setting", "agent"]).ngroups == 10
+    for (_, _, model), rows in table.groupby(["setting", "agent", "model"]):
+        assert rows.users.tolist() == [16, 32, 64, 128, 320]
+        late, leads = ("tie", [50, 50, 0, 0, 0]) if model == "right" else ("network", [20, 20, -30, -30, -30])
+        assert rows.winner.tolist() == ["model", "model", late, late, late]
+        assert rows.difference.tolist() == pytest.approx(leads, abs=0.3)
