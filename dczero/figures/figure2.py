@@ -68,8 +68,6 @@ def _draw_curves(panel: Axes, setting: Setting, names: Collection[str], axis: st
     lowest, highest = max(lowest, min(references.values())), max(references.values())
     margin = 0.08 * abs(highest - lowest) + 0.01
     panel.set(ylim=(min(lowest, highest) - margin, highest + margin), ylabel="return")
-    if np.isnan(np.concatenate([line.get_xdata() for line in lines[: len(names)]])).all():
-        panel.set_xlim(1, 10)  # the clocks were lost with the runs' checkpoints
     label_log_axis(panel, _AXES[axis])
     return lines
 
