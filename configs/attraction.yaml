@@ -1,4 +1,5 @@
 # Attraction, where tastes that like what is shown grow likelier. Planning ahead pays.
+# These settings were picked by hand. To compare agents, take tuned_attraction.
 steps: 96000
 env:
   dynamics: attraction

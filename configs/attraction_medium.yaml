@@ -1,4 +1,5 @@
 # Attraction for users who remember about ten steps. Agents look about three times that far ahead.
+# These settings were picked by hand. To compare agents, take tuned_attraction_medium.
 steps: 96000
 env:
   dynamics: attraction

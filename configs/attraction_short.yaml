@@ -1,4 +1,5 @@
 # Attraction for users who soon forget. There is little to plan for, and looking far ahead adds noise.
+# These settings were picked by hand. To compare agents, take tuned_attraction_short.
 steps: 96000
 env:
   dynamics: attraction

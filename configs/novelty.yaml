@@ -1,4 +1,5 @@
 # Novelty, where a taste that was just pleased grows less likely. Memory pays.
+# These settings were picked by hand. To compare agents, take tuned_novelty.
 steps: 96000
 env:
   dynamics: novelty
