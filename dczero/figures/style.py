@@ -76,11 +76,11 @@ def draw_band(panel: Axes, x: ArrayLike, mean: ArrayLike, half_width: ArrayLike,
 
 
 def label_log_axis(panel: Axes, label: str) -> None:
-    """A logarithmic x axis with plain numbers: 10, 30, 100 and so on."""
+    """A logarithmic x axis with plain numbers: 10, 20, 50 and so on."""
     if not np.isfinite(panel.dataLim.minposx):
         panel.set_xlim(1, 10)  # matplotlib refuses to scale an empty axis
     panel.set(xscale="log", xlabel=label)
-    panel.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+    panel.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     panel.xaxis.set_major_formatter(StrMethodFormatter("{x:,g}"))
     panel.xaxis.set_minor_formatter(NullFormatter())
 

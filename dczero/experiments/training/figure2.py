@@ -10,8 +10,8 @@ from dczero.figures.figure2 import draw_all_agents, draw_figure2
 from dczero.figures.recurrence import draw_recurrence
 from dczero.runs.terminal import print_table
 
-AGENTS = "dczero", "muzero", "hist_muzero", "gru_muzero", "ppo", "default"
-MLP = "hist_muzero_mlp"
+AGENTS = "dczero", "muzero", "hist_muzero", "gru_muzero", "ppo"
+AT_THE_PAPERS_ALPHA = *AGENTS, "default", "hist_muzero_mlp"
 
 
 def plan(size: Size) -> list[Plan]:
@@ -22,7 +22,11 @@ def plan(size: Size) -> list[Plan]:
         return tuned_plan(dynamics, alpha, contender, size, seeds).with_overrides(*size.watched * is_watched)
 
     return [
-        *(cell(dynamics, 0.99, name) for dynamics in ("novelty", "attraction") for name in (*AGENTS, MLP)),
+        *(
+            cell(dynamics, 0.99, name)
+            for dynamics in ("novelty", "attraction")
+            for name in AT_THE_PAPERS_ALPHA
+        ),
         *(cell("attraction", alpha, name) for alpha in reversed(size.alphas[:-1]) for name in AGENTS),
         *recurrence.further_plans(size),
     ]
