@@ -60,6 +60,20 @@ def test_the_readme_gives_the_shipped_figure_2():
         pd.read_csv(DOCS / "results" / "figure2" / "verdicts.csv").groupby("claim").claim_verdict.first()
     )
     assert re.findall(r"\| (holds|does not hold|undecided)(?: \||,)", README) == list(verdicts)
+    hold, undecided = (
+        "no one two three four five".split()[sum(verdicts == each)] for each in ("holds", "undecided")
+    )
+    assert f"{hold.title()} of the paper's five claims hold, and {undecided} are undecided" in README
+
+
+def test_the_readme_gives_the_shipped_sixth_verdict():
+    table = pd.read_csv(DOCS / "results" / "figure2" / "recurrence.csv")
+    first, *_, last = table.query("setting == 'novelty-0.99' and model == 'right'").itertuples()
+    assert (
+        f"by {first.difference:.1f} after {first.users} users and by {last.difference:.1f} after {last.users}"
+        in README
+    )
+    assert set(table.query("model == 'wrong' and episodes == 'test'").winner) == {"network"}
 
 
 def test_the_readme_gives_the_shipped_scores():

@@ -12,7 +12,7 @@ def draw_recurrence(table: pd.DataFrame) -> Figure:
     """`table` has a row for each `setting`, `agent` and number of `users`."""
     wrong, on_novelty = table.model == "wrong", table.setting.str.startswith("novelty")
     groups = {"Attraction": ~wrong & ~on_novelty, "Novelty": ~wrong & on_novelty, "A wrong model": wrong}
-    figure, panels = new_figure(1, len(groups), inches=(3.3, 3.6), sharey=True)
+    figure, panels = new_figure(1, len(groups), inches=(3.4, 3.6))
     for panel, (title, chosen) in zip(panels, groups.items(), strict=True):
         lines, looks = [], zip(itertools.cycle(PALETTE), itertools.cycle("os^v"))
         for place, (_, rows) in enumerate(table[chosen].groupby(["setting", "agent"], sort=False)):

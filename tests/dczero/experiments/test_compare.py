@@ -141,7 +141,7 @@ def test_the_manuals_commands(compare):
     found = compare(str(ROOT / study[0]), *study[1:])
     rows = {f"{row['task']}-{row['a']}": row for row in found["differences"]}
     shipped = pd.read_csv(ROOT / study[0] / "summary.csv").dropna(subset="lead")
-    assert len(rows) == len(shipped) and found["iqm"][0]["tasks"] == 5
+    assert len(rows) == len(shipped) and found["iqm"][0]["tasks"] == 9
     for _, cell in shipped.iterrows():
         assert rows[cell.cell]["high"] == pytest.approx(cell.lead + cell.lead_half_width, abs=2e-3)
     again = compare("runs/tables/returns.csv", "--baseline", "dczero")
