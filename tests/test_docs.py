@@ -61,7 +61,8 @@ def test_the_readme_gives_the_shipped_figure_2():
     )
     assert re.findall(r"\| (holds|does not hold|undecided)(?: \||,)", README) == list(verdicts)
     hold, undecided = (
-        "no one two three four five".split()[sum(verdicts == each)] for each in ("holds", "undecided")
+        ["no", "one", "two", "three", "four", "five"][sum(verdicts == each)]
+        for each in ("holds", "undecided")
     )
     assert f"{hold.title()} of the paper's five claims hold, and {undecided} are undecided" in README
 
