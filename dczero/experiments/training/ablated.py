@@ -13,9 +13,9 @@ ON_NOVELTY = (
 )
 # Two advantages over the baselines that are not the paper's. They replay a context about twice.
 _LUCK, _REPLAY = "learner.cancel_luck=false", "ensemble.replay_ratio=2"
-PLAIN_TARGET = "plain_target", "the baselines' value target", _LUCK
-LESS_REPLAY = "less_replay", "the baselines' replay ratio", _REPLAY
-BOTH = "plain_and_less", "their target and their ratio", _LUCK, _REPLAY
+PLAIN_TARGET = "plain_target", "baselines' value target", _LUCK
+LESS_REPLAY = "less_replay", "baselines' replay ratio", _REPLAY
+BOTH = "plain_and_less", "baselines' target and ratio", _LUCK, _REPLAY
 
 
 def on_cultivate(size: Size) -> list[Plan]:
