@@ -25,8 +25,8 @@ def training_study(
 
     def plans_of(folder: StudyFolder) -> list[Plan]:
         current = plan(size := SIZES[folder.size])
-        if earlier and not _fits(folder, current) and _fits(folder, earlier(size)):
-            return earlier(size)
+        if earlier and not _fits(folder, current) and _fits(folder, old := earlier(size)):
+            return old
         return current
 
     def report_all(folder: StudyFolder) -> None:

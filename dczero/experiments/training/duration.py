@@ -4,8 +4,13 @@ from dczero.experiments.training.plans import Plan
 
 # On one core of a 2.0 GHz Xeon: seconds to compile, and microseconds to play a step and to learn from it.
 _COMPILING = 25
-_COSTS = {"muzero": (85, 250), "hist_muzero": (95, 380), "gru_muzero": (120, 550), "hybrid": (300, 470)}
-_COSTS |= {"ppo": (25, 80)}
+_COSTS = {
+    "muzero": (85, 250),
+    "hist_muzero": (95, 380),
+    "gru_muzero": (120, 550),
+    "hybrid": (300, 470),
+    "ppo": (25, 80),
+}
 _DCZERO, _FORECAST = (280, 350), (100, 2000)
 
 

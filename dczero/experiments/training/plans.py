@@ -95,7 +95,7 @@ def tuned_plan(dynamics: str, alpha: float, contender: str, size: Size, seeds: i
 
 
 def movielens_plan(dynamics: str, alpha: float, contender: str, size: Size, seeds: int) -> Plan:
-    """With the settings from which tuning starts."""
+    """With the settings that were picked by hand."""
     overrides, label = CONTENDERS[contender]
     base: tuple[str, ...] = (dynamics,)
     if dynamics == "current_taste":

@@ -53,6 +53,9 @@ def test_the_shipped_tables_are_of_todays_settings_and_redraw(name, tmp_path, no
     out = shutil.copytree(SHIPPED / name, tmp_path / "out", ignore=derived)
     assert main(["reproduce", name, "--size", "smoke", "--out", str(out)]) == 2
     assert main(["reproduce", name, "--out", str(out)]) == 0
+    # A folder of release 1 would redraw too, with its own cells.
+    plans = importlib.import_module(f"dczero.experiments.training.{name}").plan(SIZES["laptop"])
+    assert pd.read_csv(out / "summary.csv").cell.tolist() == [plan.name for plan in plans]
     drawn = [{path.stem for path in figures} for figures in (out.glob("*.png"), out.glob("*.pdf"))]
     assert drawn[0] == drawn[1] == {path.stem for path in (SHIPPED / name).glob("*.png")}
     for table in (SHIPPED / name).glob("*.csv"):
@@ -101,9 +104,11 @@ def test_agents_in_one_environment_get_the_same_budget(name, size):
         assert budgets.setdefault(cell.setting, steps) == steps
         # `default` has a recipe of its own, and the learning rate is tuned.
         if cell.contender != "default":
-            shared = dict.fromkeys(["network", "search", "actor"], True)
+            shared = dict.fromkeys(["network", "search", "actor", "optimizer"], True)
             learning = {"learner": {"replay_episodes", "replay_ratio", "batch_size", "unroll"}}
-            sizes = cell.config.model_dump(include=shared | learning | {"optimizer": {"decay_steps"}})
+            sizes = cell.config.model_dump(
+                include=shared | learning, exclude={"optimizer": {"learning_rate"}}
+            )
             assert budgets.setdefault((cell.setting, "sizes"), sizes) == sizes
         if cell.contender in CONTENDERS.keys() - {"default"}:
             assert budgets.setdefault((cell.setting, "seeds"), cell.config.seeds) == cell.config.seeds
