@@ -18,8 +18,9 @@ BATCH_AXIS = "batch"
 class Choice(NamedTuple):
     """What an agent does at one step."""
 
-    action: Array  # [], one that is available
-    probs: Array | None = None  # [A], the chance with which each action was taken
+    action: Array  # [], one that is available; or [k] distinct ones, for a slate
+    # [A], the chance with which each action was taken; for a slate [k, A], given the actions before it
+    probs: Array | None = None
     estimates: Mapping[str, Array] = {}  # for `metrics.csv`; `dczero.diagnostics` knows some by name
     extras: Any = None  # any tree of arrays for `learn`; it comes back in the trajectory, as `probs` does
 

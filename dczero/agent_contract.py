@@ -87,13 +87,13 @@ def _storable(kept: Any) -> Any:
 
 
 def _check_choice(choice: Any, spec: Spec) -> None:
-    actions, per_context = spec.num_actions, (spec.num_contexts,)
+    per_action, per_context = ((*spec.action_shape, size) for size in (spec.num_actions, spec.num_contexts))
     if not isinstance(choice, Choice):
         raise InputError("act must return a dczero.Choice, then the memory")
-    if jnp.shape(choice.action) or not jnp.issubdtype(jnp.result_type(choice.action), jnp.integer):
-        raise InputError(f"the action must be one whole number, got {_layout(choice.action)}")
-    if choice.probs is not None and jnp.shape(choice.probs) != (actions,):
-        raise InputError(f"probs must have shape ({actions},), got {jnp.shape(choice.probs)}")
+    if jnp.shape(choice.action) != spec.action_shape or not jnp.issubdtype(jnp.result_type(choice.action), jnp.integer):
+        raise InputError(f"the action must be {spec.action_in_words}, got {_layout(choice.action)}")
+    if choice.probs is not None and jnp.shape(choice.probs) != per_action:
+        raise InputError(f"probs must have shape {per_action}, got {jnp.shape(choice.probs)}")
     shapes = {"value": (), "context_logits": per_context, "context_radius": per_context}
     _check_numbers("a choice's estimates", choice.estimates, shapes, taken=_RESERVED)
 

@@ -22,7 +22,7 @@ Actor = Callable[[State], tuple[Choose, Any]]  # from an episode's first state; 
 class Trace(NamedTuple):
     """What only the evaluator sees. Every array starts with [H]."""
 
-    logits: Array | None  # [X], from which the context was drawn; a simulator in Python does not tell
+    logits: Array | None  # [X], from which the context was drawn; not every environment tells
     history_logits: Array | None  # [X], the part of them that the action has no say in
     estimates: Mapping[str, Array]  # the agent's
     fault: Array  # see `envs.faults`
@@ -46,7 +46,8 @@ def play_episode(env: Environment, actor: Actor, key: Array) -> tuple[Trajectory
         action, seen = jnp.asarray(choice.action, jnp.int32), env.observe(state)
         moved, feedback, logits, fault = advance(env, keys[0], state, action)
         happened = Trajectory(seen._replace(**recorded_once), action, *feedback, choice.probs, choice.extras)
-        return (moved, memory), (happened, Trace(logits, env.context_logits(state), choice.estimates, fault))
+        truth = (logits, env.context_logits(state)) if env.tells_logits else (None, None)
+        return (moved, memory), (happened, Trace(*truth, choice.estimates, fault))
 
     if env.spec.terminates:
         trajectory, trace = _until_all_have_ended(step, (first, memory), key, env.spec.horizon)
@@ -99,7 +100,7 @@ def advance(
 
 def at_every_step(episodes: Trajectory) -> Trajectory:
     """Every array of a batch starts with [B, H]. The compiler makes no copies that nothing reads."""
-    size = episodes.action.shape
+    size = episodes.valid.shape
     return jax.tree.map(lambda part: jnp.broadcast_to(part, (*size, *part.shape[2:])), episodes)
 
 

@@ -13,15 +13,16 @@ import numpy as np
 from jax import Array
 from jax.experimental import checkify
 
-from envs.dcmdp import UNSTATED, Environment, Observation, Outcome, Spec, State
+from envs.dcmdp import UNSTATED, Environment, Observation, Outcome, Spec, State, blank_action
 from envs.errors import InputError
+from envs.faults import action_faults, too_few
 from envs.host_env import HostEnv
 from envs.probing import Move, probe
 from envs.tabular_model import MAX_HORIZON
 from envs.tracing import array_bytes, check_repeatable, episodes_at_once, program_of
 from envs.user_code import users_code
 
-EPISODES = 64
+EPISODES, MAX_SLATE_SIZE = 64, 1000
 _LARGEST_STATE_SHOWN = 256  # bytes
 _ROUNDING = 1 + 1e-5
 _BOUNDS = {"reward": "reward_bound", "features": "feature_bound"}
@@ -78,10 +79,16 @@ def _check_spec(spec: Spec | None) -> None:
         ("horizon", spec.horizon, 1),
         ("actions", spec.num_actions, 1),
         ("contexts", spec.num_contexts, 1),
+        ("slate_size", spec.slate_size, 1),
     )
     for name, count, least in counts:
         if not isinstance(count, numbers.Integral) or int(count) < least:
             raise InputError(f"{name} must be a whole number of at least {least}, got {count!r}")
+    if spec.slate_size > min(spec.num_actions, MAX_SLATE_SIZE):
+        raise InputError(
+            f"a slate never repeats an action and holds at most {MAX_SLATE_SIZE:,}, so it cannot be "
+            f"{spec.slate_size:,} of {spec.num_actions:,}"
+        )
     if spec.horizon > MAX_HORIZON:
         raise InputError(f"horizon is {spec.horizon:,}, and the limit is {MAX_HORIZON:,}")
     if max(spec.num_actions, spec.num_contexts) >= 2**31:
@@ -95,9 +102,9 @@ def _check_spec(spec: Spec | None) -> None:
 
 
 def _check_shapes(env: Environment) -> State:
-    spec, key, zero = env.spec, jax.random.key(0), jnp.int32(0)
+    spec, key, zero = env.spec, jax.random.key(0), blank_action(env.spec)
     first = jax.eval_shape(env.reset, key)
-    outcome = jax.eval_shape(env.transition, key, first.world, zero, zero, zero)
+    outcome = jax.eval_shape(env.transition, key, first.world, zero, zero, jnp.int32(0))
     if not isinstance(outcome, Outcome):
         raise InputError("transition must return an envs.Outcome")
     if not hasattr(outcome.features, "shape"):
@@ -115,18 +122,21 @@ def _check_shapes(env: Environment) -> State:
         if shape := np.shape(part):
             raise InputError(f"{name} must give one value, not an array of shape {shape}")
     added = jax.eval_shape(env.action_logits, first.world, zero)
-    for name, part in (
-        ("features", outcome.features),
-        ("initial_sigma", first.sigma),
-        ("action_logits", added),
+    for name, part, positions in (
+        ("features", outcome.features, ()),
+        ("initial_sigma", first.sigma, ()),
+        ("action_logits", added, spec.action_shape),
     ):
-        if part is not None and part.shape != (spec.num_features,):
+        if part is not None and part.shape != (*positions, spec.num_features):
             raise InputError(
-                f"{name} must have shape ({spec.num_features},), a number for each of the "
+                f"{name} must have shape {(*positions, spec.num_features)}, a number for each of the "
                 f"{spec.num_contexts} contexts but the last, whose logit is 0; got {part.shape}"
             )
     if (shape := jax.eval_shape(env.context_logits, first).shape) != (spec.num_contexts,):
         raise InputError(f"context_logits must have shape ({spec.num_contexts},), got {shape}")
+    drawn = jax.eval_shape(lambda *given: jnp.asarray(env.draw_context(*given)), key, first, zero)
+    if drawn.shape != spec.action_shape or jnp.issubdtype(drawn.dtype, jnp.floating):
+        raise InputError(f"draw_context must give {spec.action_in_words}, got {_layout(drawn)}")
     if not isinstance(jax.eval_shape(env.view, first.world), Observation):
         raise InputError("view must return an envs.Observation")
     _check_observation(spec, jax.eval_shape(env.observe, first))
@@ -160,9 +170,9 @@ def _check_observation(spec: Spec, seen: Observation) -> None:
 
 def _check_repeatable(env: Environment, twin: Environment | None) -> None:
     def first_step(env: Environment) -> list[Array]:
-        state, zero = env.reset(jax.random.key(0)), jnp.int32(0)
-        outcome = env.transition(jax.random.key(1), state.world, zero, zero, zero)
-        return jax.tree.leaves((state, env.observe(state), outcome, env.action_logits(state.world, zero)))
+        state, zero = env.reset(jax.random.key(0)), blank_action(env.spec)
+        outcome = env.transition(jax.random.key(1), state.world, zero, zero, jnp.int32(0))
+        return jax.tree.leaves((state, env.observe(state), outcome, env.draw_context(jax.random.key(2), state, zero)))
 
     program = check_repeatable(functools.partial(first_step, env), tries=12)
     if twin is not None and (
@@ -191,10 +201,13 @@ def _check_values(env: Environment, first: State) -> dict[str, Any]:
 
 def _faults(spec: Spec, run: dict[str, Any], reference: str) -> Iterator[tuple[np.ndarray, str]]:
     """Where each fault shows, [episodes, steps], and what it is."""
-    yield run["none_available"], "no action is available; keep one available, or end the episode there"
-    outside = (run["action"] < 0) | (run["action"] >= spec.num_actions)
+    lacking, outside, unavailable, repeated = run["action_faults"]
+    yield lacking, too_few(spec)
     yield outside, f"a reference must choose an action from 0 to {spec.num_actions - 1}"
-    yield run["unavailable"], "a reference must choose an action that is available"
+    yield unavailable, "a reference must choose an action that is available"
+    yield repeated, "a reference must not repeat an action in a slate"
+    stray = (run["context"] < 0) | (run["context"] >= spec.num_contexts)
+    yield stray.reshape(*lacking.shape, -1).any(-1), f"draw_context must give contexts from 0 to {spec.num_features}"
     for name in "reward", "features", "observation", "action_logits":
         yield ~np.isfinite(run[name]), f"{name} is not finite"
     # The rest spoils no number where only a reference meets it.
@@ -223,11 +236,11 @@ def _examine(env: Environment, shows_state: bool, move: Move) -> dict[str, Any]:
     def indexing() -> tuple[Any, ...]:
         # The agent is shown the state in which an episode ends, too.
         outcome = env.transition(key, state.world, action, feedback.context, state.step)
-        return outcome.features, jnp.stack([look(state), look(moved)]), env.action_logits(state.world, action)
+        seen, drawn = jnp.stack([look(state), look(moved)]), env.tells_logits or env.draw_context(key, state, action)
+        return outcome.features, seen, env.action_logits(state.world, action), drawn
 
     checks = frozenset() if env.means_to_index_out_of_range else checkify.index_checks
-    error, (features, seen, added) = checkify.checkify(indexing, checks)()
-    available = env.observe(state).available
+    error, (features, seen, added, _) = checkify.checkify(indexing, checks)()
     values = {"reward": feedback.reward, "features": features, "observation": seen, "action_logits": added}
     return (
         feedback._asdict()
@@ -236,8 +249,7 @@ def _examine(env: Environment, shows_state: bool, move: Move) -> dict[str, Any]:
             "world": state.world if shows_state else None,
             "action": action,
             "ends": feedback.terminated | (moved.done & (moved.step < env.spec.horizon)),
-            "none_available": available is not None and ~available.any(),
-            "unavailable": available is not None and ~available[action],
+            "action_faults": action_faults(env.spec, env.observe(state).available, action),
             "leak": jnp.any(seen[0] != look(state._replace(sigma=state.sigma + 1))),
             "error": error,
         }
@@ -256,8 +268,8 @@ def _check_references(env: Environment, first: State) -> None:
         raise InputError("the references must include 'random', and none may be named 'agent'")
     for name, reference in references.items():
         action = jax.eval_shape(lambda state, plan=reference: plan(state)(jax.random.key(0), state), first)
-        if action.shape or not jnp.issubdtype(action.dtype, jnp.integer):
-            raise InputError(f"the reference '{name}' must give one whole number, got {_layout(action)}")
+        if action.shape != env.spec.action_shape or not jnp.issubdtype(action.dtype, jnp.integer):
+            raise InputError(f"the reference '{name}' must give {env.spec.action_in_words}, got {_layout(action)}")
 
 
 def _layout(tree: Any) -> str:

@@ -1,6 +1,7 @@
 """The interface of a logistic DCMDP (Definition 3.1).
 
 Letters: H steps, A actions, X = M + 1 contexts, M features. Every method is pure and handles one episode.
+Where a slate of k actions is shown at once, an action and a context are [k], and not [].
 """
 
 import abc
@@ -36,6 +37,7 @@ class Spec:
     # Whether an action or a context can change later observations, rewards or endings, other than through the
     # contexts' logits. True is always safe.
     state_is_steered: bool = True
+    slate_size: int = 1  # k, the distinct actions that are shown at once, in order
 
     def __post_init__(self) -> None:
         # Sizes and bounds are often worked out with NumPy, whose scalars cannot be hashed or stored as JSON.
@@ -47,11 +49,20 @@ class Spec:
     def num_features(self) -> int:
         return self.num_contexts - 1
 
+    @property
+    def action_shape(self) -> tuple[int, ...]:
+        """Of an action, and of a context."""
+        return (self.slate_size,) * (self.slate_size > 1)
+
+    @property
+    def action_in_words(self) -> str:
+        return f"{self.slate_size} whole numbers, one for each position" if self.action_shape else "one whole number"
+
 
 class Observation(NamedTuple):
     """What an agent sees. `observe` fills in the step, and the last action, context and reward.
 
-    The slate is the actions on offer, with their vectors. Any part of it may change at any step.
+    The actions on offer and their vectors may change at any step.
     """
 
     shared: Array  # [D], may be empty
@@ -132,13 +143,26 @@ class Environment(abc.ABC):
         return context_logits(state.sigma, self.spec.temperature)
 
     def action_logits(self, world: Any, action: Array) -> Array | None:
-        """What the state and the action taken add to the logits of this step's context, [M], if anything."""
+        """What the state and the action taken add to the logits of this step's context, [M], if anything.
+
+        For a slate it is [k, M], so an item's logits may depend on its position and on the other items.
+        """
         return None
 
     def drawn_logits(self, state: State, action: Array) -> Array:
         """The logits from which the context is drawn once `action` is taken, [X]."""
         logits, added = self.context_logits(state), self.action_logits(state.world, action)
-        return logits if added is None else logits + context_logits(added, 1.0)
+        logits = logits if added is None else logits + context_logits(added, 1.0)
+        return jnp.broadcast_to(logits, (*self.spec.action_shape, *logits.shape[-1:]))
+
+    def draw_context(self, key: Array, state: State, action: Array) -> Array:
+        """Draws the context. Override it where a slate's responses depend on each other, as in one choice."""
+        return jax.random.categorical(key, self.drawn_logits(state, action))
+
+    @property
+    def tells_logits(self) -> bool:
+        """Whether the contexts are drawn from `drawn_logits`."""
+        return type(self).draw_context is Environment.draw_context
 
     def observation_bounds(self) -> Bounds:
         """Limits that no observation ever passes, for those fields that have any."""
@@ -157,10 +181,10 @@ class Environment(abc.ABC):
         return {"random": lambda first: self._random_action}
 
     def _random_action(self, key: Array, state: State) -> Array:
-        return random_action(key, self.spec.num_actions, self.observe(state).available)
+        return random_action(key, self.spec, self.observe(state).available)
 
     def reset(self, key: Array) -> State:
-        return first_state(self.start(key), self.initial_sigma())
+        return first_state(self.spec, self.start(key), self.initial_sigma())
 
     def example_state(self, key: Array) -> State:
         """A first state that compiled code can make, for the shapes of what is to come."""
@@ -173,7 +197,7 @@ class Environment(abc.ABC):
     def step(self, key: Array, state: State, action: Array) -> tuple[State, Feedback]:
         """Draws the context, then moves on. A finished state stays put."""
         context_key, transition_key = jax.random.split(key)
-        context = jax.random.categorical(context_key, self.drawn_logits(state, action))
+        context = jnp.asarray(self.draw_context(context_key, state, action), jnp.int32)
         outcome = self.transition(transition_key, state.world, action, context, state.step)
         moved = State(
             world=outcome.world,
@@ -189,9 +213,14 @@ class Environment(abc.ABC):
         return jax.tree.map(lambda new, old: jnp.where(valid, new, old), moved, state), feedback
 
 
-def first_state(world: Any, sigma: Array) -> State:
-    nothing = jnp.int32(-1)
+def first_state(spec: Spec, world: Any, sigma: Array) -> State:
+    nothing = blank_action(spec) - 1
     return State(world, sigma, nothing, nothing, jnp.int32(0), jnp.bool_(False), jnp.zeros(()))
+
+
+def blank_action(spec: Spec) -> Array:
+    """Zeros in the shape of an action or a context."""
+    return jnp.zeros(spec.action_shape, jnp.int32)
 
 
 def as_arrays(observation: Observation) -> Observation:
@@ -203,10 +232,13 @@ def as_arrays(observation: Observation) -> Observation:
     )
 
 
-def random_action(key: Array, num_actions: int, available: Array | None) -> Array:
-    """Uniform over the actions that are available."""
+def random_action(key: Array, spec: Spec, available: Array | None) -> Array:
+    """Uniform over the actions that are available, or over their slates."""
+    if spec.slate_size > 1:
+        lots = jax.random.uniform(key, (spec.num_actions,))
+        return jax.lax.top_k(lots if available is None else jnp.where(available, lots, -1), spec.slate_size)[1]
     if available is None:
-        return jax.random.randint(key, (), 0, num_actions)
+        return jax.random.randint(key, (), 0, spec.num_actions)
     return jnp.argmax(jnp.cumsum(available) > jax.random.randint(key, (), 0, available.sum()))
 
 

@@ -38,8 +38,8 @@ def _compiled_sums(env: Environment) -> dict[str, np.ndarray]:
         """Long runs of one action reach states that uniform play does not."""
         coin_key, action_key = jax.random.split(key)
         available, last = env.observe(state).available, state.last_action
-        may_repeat = (last >= 0) & (True if available is None else available[last])
-        other = random_action(action_key, env.spec.num_actions, available)
+        may_repeat = jnp.all((last >= 0) & (True if available is None else available[last]))
+        other = random_action(action_key, env.spec, available)
         return jnp.where(may_repeat & jax.random.bernoulli(coin_key, 0.97), last, other)
 
     def record(move: Move) -> Array:

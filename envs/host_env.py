@@ -19,7 +19,7 @@ SAMPLE_EPISODES, SAMPLE_STEPS = 16, 1000
 
 class Step(NamedTuple):
     seen: Observation | None  # NumPy arrays, without the past; None if the episode was terminated
-    context: int
+    context: int | np.ndarray
     reward: float
     terminated: bool
     truncated: bool
@@ -29,7 +29,7 @@ class Simulator(Protocol):
     """Plays one episode at a time. What it gives has been checked, and every fault is an InputError."""
 
     def reset(self, seed: int) -> Observation: ...
-    def step(self, action: int) -> Step: ...
+    def step(self, action: np.ndarray) -> Step: ...
 
 
 class Sampled(NamedTuple):
@@ -78,7 +78,7 @@ class HostEnv(Environment):
                     )
 
     def example_state(self, key: Array) -> State:
-        return first_state(jax.tree.map(jnp.asarray, self.example), self.initial_sigma())
+        return first_state(self.spec, jax.tree.map(jnp.asarray, self.example), self.initial_sigma())
 
     def view(self, world: Observation) -> Observation:
         return world
@@ -103,7 +103,8 @@ class HostEnv(Environment):
             for _ in range(min(self.spec.horizon, SAMPLE_STEPS)):
                 for place, seen in list(playing.items()):
                     actions = self.spec.num_actions if seen.available is None else seen.available.nonzero()[0]
-                    step = simulators[place].step(int(draws[place].choice(actions)))
+                    size = self.spec.action_shape or None
+                    step = simulators[place].step(np.asarray(draws[place].choice(actions, size, not size)))
                     numbers = np.concatenate([np.ravel(part) for part in jax.tree.leaves(seen)])
                     steps[place].append([_sums(each) for each in (numbers, step.context, step.reward)])
                     rewards[place].append(abs(step.reward))

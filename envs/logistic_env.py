@@ -11,7 +11,7 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 
-from envs.dcmdp import UNSTATED, Bounds, Environment, Observation, Outcome, Reference, Spec
+from envs.dcmdp import UNSTATED, Bounds, Environment, Observation, Outcome, Reference, Spec, State
 from envs.errors import InputError
 from envs.temperature import default_temperature
 
@@ -38,6 +38,9 @@ class LogisticEnv(Environment):
             for each context but the last. Unset: the context depends on the history alone.
         observation_bounds: (low, high) for the observed vector, as numbers or one for each entry; or a dict
             of such pairs by field of the `Observation`. Unset: 0 to 1 for booleans, and none for the rest.
+        slate_size: k, the distinct actions that are shown at once. Above 1, an action and a context are
+            arrays with an entry for each position, and `action_logits` gives a row for each.
+        draw_context: (key, state, action) -> the context, in place of the logits. It needs no `features`.
     """
 
     def __init__(
@@ -60,19 +63,26 @@ class LogisticEnv(Environment):
         references: dict[str, Callable[[Array, Any], ArrayLike]] | None = None,
         action_logits: Callable[[Any, Array], Any] | None = None,
         observation_bounds: tuple[Any, Any] | Bounds | None = None,
+        slate_size: int = 1,
+        draw_context: Callable[[Array, Any, Array], Any] | None = None,
     ) -> None:
-        if contexts != 1 and (features is None or alpha is None):
-            raise InputError("LogisticEnv needs `features` and `alpha`, unless contexts=1")
+        if draw_context and (features or action_logits):
+            raise InputError("`draw_context` draws the context itself, so leave out `features` and `action_logits`")
+        needs_features = features or not (draw_context or action_logits)
+        if contexts != 1 and needs_features and (features is None or alpha is None):
+            raise InputError(
+                "LogisticEnv needs `features` and `alpha`, or `action_logits`, or `draw_context`, unless contexts=1"
+            )
         alpha = 0.0 if alpha is None else alpha
         self._start, self._reward, self._transition, self._features = start, reward, transition, features
         self._reward_takes_key = _required_arguments(reward) == 4
         self._terminal, self._observe, self._action_logits = terminal, observe, action_logits
         self._initial_sigma, self._references = initial_sigma, references or {}
-        self._observation_bounds = observation_bounds
+        self._observation_bounds, self._draw_context = observation_bounds, draw_context
         if temperature is None:
             temperature = default_temperature(alpha, horizon)
-        bounds = feature_bound, reward_bound
-        self.spec = Spec(horizon, actions, contexts, alpha, temperature, *bounds, terminal is not None)
+        numbers = alpha, temperature, feature_bound, reward_bound
+        self.spec = Spec(horizon, actions, contexts, *numbers, terminal is not None, slate_size=slate_size)
 
     def start(self, key: Array) -> Any:
         return _arrays(self._start(key) if callable(self._start) else self._start)
@@ -96,15 +106,28 @@ class LogisticEnv(Environment):
     def transition(self, key: Array, world: Any, action: Array, context: Array, step: Array) -> Outcome:
         following = _arrays(self._transition(key, world, action, context))
         reward_key = [jax.random.fold_in(key, _REWARD_STREAM)] if self._reward_takes_key else []
+        none = jnp.zeros(self.spec.num_features)
         return Outcome(
             world=following,
             reward=jnp.asarray(self._reward(*reward_key, world, action, context), float),
-            features=_vector(self._features(world, action, context) if self._features else []),
+            features=_vector(self._features(world, action, context) if self._features else none),
             terminated=jnp.asarray(self._terminal(following) if self._terminal else False, bool),
         )
 
     def action_logits(self, world: Any, action: Array) -> Array | None:
-        return _vector(self._action_logits(world, action)) if self._action_logits else None
+        if not self._action_logits:
+            return None
+        added = _vector(self._action_logits(world, action))
+        return added[:, None] if self.spec.slate_size > 1 and added.ndim == 1 else added
+
+    def draw_context(self, key: Array, state: State, action: Array) -> Array:
+        if self._draw_context:
+            return jnp.asarray(self._draw_context(key, state.world, action))
+        return super().draw_context(key, state, action)
+
+    @property
+    def tells_logits(self) -> bool:
+        return not self._draw_context
 
     def initial_sigma(self) -> Array:
         sigma = jnp.asarray(self._initial_sigma, float)

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from envs.dcmdp import SLATE, Environment, Spec, State
+from envs.dcmdp import SLATE, Environment, Spec, State, blank_action
 from envs.errors import InputError
 from envs.host_env import HostEnv
 from envs.memory_limits import check_memory, total_memory
@@ -26,10 +26,11 @@ def told_spec(env: Environment) -> Spec:
     if isinstance(env, HostEnv):
         return env.spec
     state = jax.eval_shape(env.reset, jax.random.key(0))
+    added = jax.eval_shape(env.action_logits, state.world, blank_action(env.spec))
     return dataclasses.replace(
         env.spec,
         slate_changes=env.spec.slate_changes or _slate_can_change(env, state),
-        contexts_follow_action=jax.eval_shape(env.action_logits, state.world, jnp.int32(0)) is not None,
+        contexts_follow_action=added is not None or not env.tells_logits,
         state_is_steered=_state_is_steered(env, state),
     )
 
@@ -43,10 +44,10 @@ def _slate_can_change(env: Environment, state: State) -> bool:
     if not shown.outvars:
         return False
 
-    def move(world: Any, key: Array, number: Array) -> Any:
-        return env.transition(key, world, number, number, number).world
+    def move(world: Any, key: Array, action: Array, step: Array) -> Any:
+        return env.transition(key, world, action, action, step).world
 
-    moved = jax.make_jaxpr(move)(state.world, jax.random.key(0), jnp.int32(0)).jaxpr
+    moved = jax.make_jaxpr(move)(state.world, jax.random.key(0), blank_action(env.spec), jnp.int32(0)).jaxpr
     # The world comes first in a state, so its parts have the same places in both programs.
     kept = [place for place, part in enumerate(moved.outvars) if part is moved.invars[place]]
     if getattr(env.step, "__func__", None) is not Environment.step:
@@ -67,8 +68,8 @@ def _state_is_steered(env: Environment, state: State) -> bool:
         outcome = env.transition(key, world, action, context, step)
         return outcome.world, outcome.reward, outcome.terminated, outcome.truncated, env.view(world)
 
-    zero, parts = jnp.int32(0), len(jax.tree.leaves(state.world))
-    moved = jax.make_jaxpr(move)(state.world, zero, zero, jax.random.key(0), zero).jaxpr
+    zero, parts = blank_action(env.spec), len(jax.tree.leaves(state.world))
+    moved = jax.make_jaxpr(move)(state.world, zero, zero, jax.random.key(0), jnp.int32(0)).jaxpr
     steered: set[int] = set()
     for _ in range(parts):
         steered = {place for place in reached_outputs(moved, steered | {parts, parts + 1}) if place < parts}
@@ -120,7 +121,7 @@ def episodes_at_once(env: Environment, at_most: int) -> int:
     def first_steps(key: Array) -> Any:
         state = env.reset(key)
         actions = [reference(state)(key, state) for reference in env.references().values()]
-        return actions, env.observe(env.step(key, state, jnp.int32(0))[0])
+        return actions, env.observe(env.step(key, state, blank_action(env.spec))[0])
 
     needed = 3 * largest_array(first_steps, jax.random.key(0)) + _BYTES_PER_STEP * env.spec.horizon
     check_memory(needed, "one episode", "env.actions, env.contexts or the size of the state")

@@ -16,10 +16,13 @@ from dczero.agents.muzero.hybrid import Hybrid
 from dczero.agents.muzero.model import LatentModel
 from dczero.agents.muzero.muzero import MuZero
 from dczero.agents.ppo import PPO
+from dczero.agents.slates.agent import SlateAgent
+from dczero.agents.slates.slateq import SlateQ
 from dczero.config.options import as_keywords
 from dczero.config.train import TrainConfig
 from dczero.templates import SPEC_NUMBERS, Template, spec_identity
 from envs.dcmdp import Spec
+from envs.errors import InputError
 
 LATENT_MODELS: dict[str, type[LatentModel]] = {
     "dczero": DCZero,
@@ -40,8 +43,15 @@ _OPEN_KEYS = (
 
 def shipped_agent(config: TrainConfig, spec: Spec, fit: Fit | None = None) -> Agent:
     agent: Agent
-    if config.agent.forecasts:
-        agent = DefaultAgent(config, spec, fit)
+    if config.agent.name == "slateq":
+        agent = SlateQ(config, spec)
+    elif config.agent.forecasts:
+        agent = SlateAgent(config, spec) if spec.slate_size > 1 else DefaultAgent(config, spec, fit)
+    elif config.agent.name in LATENT_MODELS and spec.slate_size > 1:
+        raise InputError(
+            f"the paper's agents take one action at a step, and this environment asks for a slate of "
+            f"{spec.slate_size}; train the config `default`, where agent.name may also be ppo or slateq"
+        )
     elif config.agent.name in LATENT_MODELS:
         agent = MuZeroAgent(LATENT_MODELS[config.agent.name].create(config, spec))
     else:
@@ -91,7 +101,7 @@ def _muzero_settings(config: TrainConfig) -> dict[str, Any]:
 def _is_open(key: str, value: Any, config: TrainConfig) -> bool:
     if not isinstance(value, float):
         return False
-    if config.agent.forecasts:
+    if config.agent.is_of_default:
         # Its number of updates is worked out as it runs, and without optimism it has no ensemble.
         return key in (*_OPEN_KEYS, "learner.replay_ratio") and (key, value) != ("agent.optimism", 0)
     return key in _OPEN_KEYS or config.agent.name == "ppo"

@@ -22,6 +22,10 @@ _IGNORED_BY_FORECAST = (
     *("search.every_action", "search.value_scale", "learner.", "optimizer."),
 )
 _READ_BY_FORECAST = "learner.replay_ratio", "optimizer.learning_rate"
+_IGNORED_BY_SLATEQ = (
+    *("agent.recipe", "agent.optimism", "agent.learn_alpha", "agent.alpha", "agent.sigma", "ensemble.", "search."),
+    *("forecast.traces", "forecast.repeats", "forecast.imagine", "forecast.counts"),
+)
 _IGNORED_BY_OTHERS = (
     *("agent.recipe", "agent.discount", "agent.optimism", "agent.learn_alpha", "agent.alpha", "agent.sigma"),
     *("agent.history", *_STACK_READER, "agent.fixed_slate", "actor.epsilon"),
@@ -31,7 +35,7 @@ _IGNORED_BY_OTHERS = (
 
 def reads(agent: AgentConfig, key: str) -> bool:
     """False only if the key's value can change nothing in a run of this agent, in any environment."""
-    if agent.forecasts and key in _READ_BY_FORECAST:
+    if agent.is_of_default and key in _READ_BY_FORECAST:
         return True
     return not any(key.startswith(name) if name.endswith(".") else key == name for name in _ignored(agent))
 
@@ -43,6 +47,8 @@ def read_settings(config: TrainConfig, but: Collection[str] = ()) -> dict[str, A
 
 
 def _ignored(agent: AgentConfig) -> tuple[str, ...]:
+    if agent.name == "slateq":
+        return "agent.options.", *_IGNORED_BY_FORECAST, *_IGNORED_BY_SLATEQ
     if agent.name not in MUZEROS:
         return _IGNORED_BY_OTHERS
     if agent.forecasts:

@@ -127,5 +127,5 @@ _PPO: Space = {
 
 
 def shipped_space(agent: AgentConfig) -> Space:
-    declared = _PPO if agent.name == "ppo" else _FORECAST if agent.forecasts else _PAPER
+    declared = _PPO if agent.name == "ppo" else _FORECAST if agent.is_of_default else _PAPER
     return {key: dimension for key, dimension in declared.items() if reads(agent, key)}

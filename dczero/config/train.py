@@ -21,7 +21,7 @@ from envs.documents import key_name
 MUZEROS = "dczero", "muzero", "hist_muzero", "gru_muzero", "hybrid"
 FORECASTERS = "dczero", "muzero", "gru_muzero"
 # An agent's place gives it its colour, so add new ones last.
-AGENTS = *MUZEROS, "ppo"
+AGENTS = *MUZEROS, "ppo", "slateq"
 
 
 def agent_name(text: str) -> str:
@@ -38,7 +38,8 @@ class AgentConfig(Section):
     """Which agent, and what it remembers."""
 
     name: Annotated[str, pydantic.AfterValidator(agent_name)] = "dczero"
-    """`dczero`, `muzero`, `hist_muzero`, `gru_muzero`, `hybrid`, `ppo`, or your own as `path.py:Class`."""
+    """`dczero`, `muzero`, `hist_muzero`, `gru_muzero`, `hybrid`, `ppo`, `slateq`, or your own as
+    `path.py:Class`."""
     recipe: Literal["paper", "forecast"] = "paper"
     """How a MuZero is built: `paper` is Algorithm 3 as written, and `forecast` is that of `default`."""
     options: Options = Field(default={})
@@ -73,6 +74,11 @@ class AgentConfig(Section):
     @property
     def forecasts(self) -> bool:
         return self.recipe == "forecast" and self.name in MUZEROS
+
+    @property
+    def is_of_default(self) -> bool:
+        """Whether it learns as `default` does, and reads the same keys."""
+        return self.forecasts or self.name == "slateq"
 
     @property
     def is_oracle(self) -> bool:
@@ -153,14 +159,14 @@ class TrainConfig(Section):
 
     @pydantic.model_validator(mode="after")
     def _sizes_fit(self) -> Self:
-        if self.agent.name not in MUZEROS:
+        if self.agent.name not in (*MUZEROS, "slateq"):
             return self
         if self.agent.options:
             key = f"agent.options.{next(iter(self.agent.options))[:80]}"
             raise ValueError(
                 f"{key}: {self.agent.name} takes no options; set it for one agent under per_agent"
             )
-        if self.agent.forecasts:
+        if self.agent.is_of_default:
             return self
         if self.network.width % self.network.heads:
             raise ValueError(f"network.width must be a multiple of network.heads ({self.network.heads})")

@@ -19,8 +19,8 @@ from dczero.config.train import AGENTS, MUZEROS, AgentConfig
 # Okabe and Ito's palette, without its yellow.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 # PPO takes black, since the light blue that is next in line looks like DCZero's.
-AGENT_COLOURS = dict(zip(AGENTS, itertools.cycle(PALETTE))) | {"ppo": PALETTE[-1]}
-AGENT_MARKERS = dict(zip(AGENTS, itertools.cycle("os^vDP")))
+AGENT_COLOURS = dict(zip(AGENTS, itertools.cycle(PALETTE))) | {"ppo": PALETTE[-1], "slateq": PALETTE[-2]}
+AGENT_MARKERS = dict(zip(AGENTS, itertools.cycle("os^vDPh")))
 # For users' own agents and learners: from Tol's muted palette, and markers that ours do not have.
 OWN_COLOURS = ("#332288", "#882255", "#999933", "#44AA99", "#AA4499", "#117733", "#CC6677")
 OWN_MARKERS = "X*p<>"

@@ -11,6 +11,7 @@ from dczero.gym import forks, pickling
 from dczero.gym.simulator import Moment, Simulator
 from envs.dcmdp import Environment
 from envs.errors import InputError
+from envs.faults import action_faults, too_few
 
 
 class GymEnv(gymnasium.Env):
@@ -21,20 +22,21 @@ class GymEnv(gymnasium.Env):
 
     An observation is one vector: those of `shared`, `per_action`, `per_context`, `action_features` and
     `available` that are set, the last action and context one-hot, and the share of the horizon that has
-    passed.
+    passed. A slate is a `MultiDiscrete`, and must not repeat an action.
     """
 
     observation_space: spaces.Box
-    action_space: spaces.Discrete
+    action_space: spaces.Discrete | spaces.MultiDiscrete
 
     def __init__(self, dcmdp: Environment | pickling.Recipe) -> None:
         if not isinstance(dcmdp, Environment | pickling.Recipe):
             raise InputError(f"GymEnv takes an envs.Environment, got {type(dcmdp).__name__}")
         self._host = _Host(dcmdp)
         self._now: Moment | None = None
-        low, high, num_actions = self._host.simulator().spaces()
+        low, high, self._sizes = self._host.simulator().spaces()
         self.observation_space = spaces.Box(low, high, dtype=np.float32)
-        self.action_space = spaces.Discrete(num_actions)
+        sizes = np.full(self._sizes.action_shape, self._sizes.num_actions)
+        self.action_space = spaces.MultiDiscrete(sizes) if sizes.ndim else spaces.Discrete(int(sizes))
 
     @property
     def dcmdp(self) -> Environment:
@@ -49,12 +51,16 @@ class GymEnv(gymnasium.Env):
             raise gymnasium.error.ResetNeeded("call reset() before the first step, and after the last")
         if action not in self.action_space:
             raise InputError(f"action must be in {self.action_space}, got {action!r}")
-        if self._now.available is not None and not self._now.available[int(action)]:
+        action = np.asarray(action, np.int32)
+        _, _, unavailable, repeated = action_faults(self._sizes, self._now.available, action, np)
+        if unavailable:
             raise InputError(
-                f"action {int(action)} is not available at step {self._now.step}; choose one that "
+                f"action {action} is not available at step {self._now.step}; choose one that "
                 "info['action_mask'] allows, as action_space.sample(info['action_mask']) does"
             )
-        now = self._host.simulator().step(self._next_seed(), self._now.state, np.int32(action))
+        if repeated:
+            raise InputError(f"the slate {action} repeats an action, as action_space.sample() may")
+        now = self._host.simulator().step(self._next_seed(), self._now.state, action)
         vector, info = self._enter(now)
         return vector, now.reward, now.done, False, {"context": now.context} | info
 
@@ -63,7 +69,7 @@ class GymEnv(gymnasium.Env):
         if self._now is None:
             raise gymnasium.error.ResetNeeded("call reset() before action_masks()")
         available = self._now.available
-        return np.ones(int(self.action_space.n), bool) if available is None else available.copy()
+        return np.ones(self._sizes.num_actions, bool) if available is None else available.copy()
 
     def close(self) -> None:
         self._host.close()
@@ -83,13 +89,13 @@ class GymEnv(gymnasium.Env):
                 f"entry {at} of the observation is {now.vector[at]:.8g} at step {now.step}, but "
                 f"observation_bounds gives it {low[at]:g} to {high[at]:g}"
             )
-        if not (now.available is None or now.available.any() or now.done):
-            raise InputError(
-                f"no action is available at step {now.step}; keep one available, or end the episode there"
-            )
+        if not (now.available is None or now.available.sum() >= self._sizes.slate_size or now.done):
+            raise InputError(too_few(self._sizes).replace(";", f" at step {now.step};"))
         self._now = now
-        # `Discrete.sample` takes no other type of mask.
-        return now.vector, {} if now.available is None else {"action_mask": now.available.astype(np.int8)}
+        if now.available is None:
+            return now.vector, {}
+        mask, size = now.available.astype(np.int8), self._sizes.slate_size  # as the spaces' `sample` takes it
+        return now.vector, {"action_mask": (mask,) * size if size > 1 else mask}
 
 
 class _Host:

@@ -64,7 +64,7 @@ class RemoteSimulator:
     def dcmdp(self) -> Environment:
         return pickling.unpack(self._call("dcmdp"))
 
-    def spaces(self) -> tuple[np.ndarray, np.ndarray, int]:
+    def spaces(self) -> tuple[np.ndarray, np.ndarray, Any]:
         return self._call("spaces")
 
     def reset(self, seed: np.uint32) -> Moment:

@@ -8,7 +8,7 @@ from jax import Array
 
 from dczero.gym import pickling
 from dczero.gym.vector import as_vector, vector_bounds
-from envs.dcmdp import Feedback, State
+from envs.dcmdp import Feedback, Spec, State
 
 # A state's arrays, or their pickle. Its classes may be the user's, which another process would not find.
 Leaves = list[Array] | bytes
@@ -23,7 +23,7 @@ class Moment(NamedTuple):
     step: int
     done: bool
     reward: float = 0.0
-    context: int = -1
+    context: int | list[int] = -1
 
     def packed(self) -> "Moment":
         """The same without JAX arrays, for a process that may be unable to make any."""
@@ -36,16 +36,16 @@ class Simulator:
         self._layout = jax.tree.structure(jax.eval_shape(self.dcmdp.reset, jax.random.key(0)))
         self._reset, self._step = jax.jit(self._reset_and_look), jax.jit(self._step_and_look)
 
-    def spaces(self) -> tuple[np.ndarray, np.ndarray, int]:
-        """The lower and upper bounds of the vector, and A."""
-        return *vector_bounds(self.dcmdp), self.dcmdp.spec.num_actions
+    def spaces(self) -> tuple[np.ndarray, np.ndarray, Spec]:
+        """The lower and upper bounds of the vector, and the spec."""
+        return *vector_bounds(self.dcmdp), self.dcmdp.spec
 
     def reset(self, seed: np.uint32) -> Moment:
         return _moment(*self._reset(seed))
 
-    def step(self, seed: np.uint32, state: Leaves, action: np.int32) -> Moment:
+    def step(self, seed: np.uint32, state: Leaves, action: np.ndarray) -> Moment:
         seen, feedback = self._step(seed, pickling.unpack(state), action)
-        return _moment(*seen)._replace(reward=float(feedback.reward), context=int(feedback.context))
+        return _moment(*seen)._replace(reward=float(feedback.reward), context=feedback.context.tolist())
 
     def _reset_and_look(self, seed: Array) -> tuple[State, Array, Array | None]:
         return self._look(self.dcmdp.reset(jax.random.key(seed)))

@@ -1,6 +1,7 @@
 """The memory of observations, rewards and each item's own past: a ledger and a recurrence.
 
-Letters: A actions, P features of an item, X contexts, K decays, W the width, T steps.
+Letters: A actions, P features of an item, X contexts, K decays, W the width, T steps. Where k
+actions are shown at once, the last action, item and context start with [k].
 """
 
 import dataclasses
@@ -18,6 +19,7 @@ from dczero.history.scales import squash
 from envs.dcmdp import Spec
 
 DECAYS = np.array([0.0, 0.5, 0.8, 0.95, 1.0], np.float32)
+LARGEST_WHOLE_TABLE = 512  # numbers
 
 
 class Moment(NamedTuple):
@@ -36,6 +38,16 @@ class Moment(NamedTuple):
 class Remembered(NamedTuple):
     ledger: Array
     recurrence: Array
+
+
+class Digest(NamedTuple):
+    """All that the weights read of a step. It depends on no weights itself, so a replay can keep it."""
+
+    inputs: Array  # [I]
+    last: Array  # which rows of the weights `index` to add
+    step: Array  # []
+    totals: Array  # of the ledger
+    rows: Array  # [A, R]
 
 
 class Recall(NamedTuple):
@@ -59,17 +71,20 @@ class Ledger(Part):
         return jnp.zeros((sum(moment.items.shape), len(self.decays) * (self.contexts + 1)))
 
     def effect(self, weights: None, state: Array, event: Moment) -> tuple[Array, Array]:
-        keys = jnp.append(jax.nn.one_hot(event.last_action, len(event.items)), event.last_item)
-        response = jax.nn.one_hot(event.last_context, self.contexts - 1)
-        outcome = jnp.tile(
-            jnp.concatenate([jnp.ones(1), response, event.last_reward[None]]), len(self.decays)
-        )
-        goes_on = event.step > 0
-        return goes_on * np.repeat(self.decays, self.contexts + 1), goes_on * keys[:, None] * outcome
+        def added(action: Array, item: Array, context: Array) -> Array:
+            keys = jnp.append(jax.nn.one_hot(action, len(event.items)), item)
+            response = jax.nn.one_hot(context, self.contexts - 1)
+            outcome = jnp.concatenate([jnp.ones(1), response, event.last_reward[None]])
+            return keys[:, None] * jnp.tile(outcome, len(self.decays))
 
-    def read(self, state: Array, items: Array) -> Array:
-        """[A, R]."""
+        last, goes_on = (event.last_action, event.last_item, event.last_context), event.step > 0
+        each = _pooled(jax.vmap(added)(*last), event.last_action) if event.last_action.ndim else added(*last)
+        return goes_on * np.repeat(self.decays, self.contexts + 1), goes_on * each
+
+    def read(self, state: Array, items: Array, places: Any = slice(None)) -> Array:
+        """[A, R], or only some `places` of that."""
         own, by_feature = jnp.split(state, [len(items)])
+        own, items = own[places], items[places]
         return squash(jnp.column_stack([own, items @ by_feature / len(by_feature)]) if items.size else own)
 
 
@@ -82,66 +97,88 @@ class Memory:
     kind: str = "rotations"  # or `gru`; or `last_step`, which forgets all before that
 
     def init(self, draw: Draws, moment: Moment) -> dict[str, Any]:
-        rows = self._ledger.read(self._ledger.empty(moment), moment.items)
+        inputs = self.digest(self.ledger.empty(moment), moment).inputs
         weights: dict[str, Any] = {
-            "input": new_layer(draw, len(self._inputs(moment, rows)), self.width, bias=0.1),
+            "input": new_layer(draw, len(inputs), self.width, bias=0.1),
             "recurrence": self._recurrence.init(draw, self.width),
         }
         if not moment.items.size:
-            weights["index"] = 0.3 * draw(self.spec.num_actions, self.width)
+            weights["index"] = 0.3 * draw(self.spec.num_actions * self._responses_by_index, self.width)
         return weights
 
     def empty(self, moment: Moment) -> Remembered:
-        return Remembered(self._ledger.empty(moment), jnp.zeros(self._recurrence.shape))
+        return Remembered(self.ledger.empty(moment), jnp.zeros(self._recurrence.shape))
 
     def step(self, weights: Any, before: Remembered, moment: Moment) -> tuple[Remembered, Recall]:
-        ledger = self._ledger.step(None, before.ledger, moment)
-        rows = self._ledger.read(ledger, moment.items)
-        given = self._encoded(weights, moment, rows)
+        ledger = self.ledger.step(None, before.ledger, moment)
+        digest = self.digest(ledger, moment)
+        given = self._encoded(weights, digest)
         recurrence = self._recurrence.step(weights["recurrence"], before.recurrence, given)
-        return Remembered(ledger, recurrence), self._recall(weights, given, recurrence, rows)
+        return Remembered(ledger, recurrence), self._recall(weights, given, recurrence, digest)
 
     def scan(self, weights: Any, moments: Moment) -> Recall:
         """Every array starts with [T]. The steps may be those of several episodes, one after another."""
-        empty = self.empty(jax.tree.map(lambda part: part[0], moments))
-        rows = jax.vmap(self._ledger.read)(self._ledger.scan(None, empty.ledger, moments), moments.items)
-        given = jax.vmap(self._encoded, (None, 0, 0))(weights, moments, rows)
-        states = self._recurrence.scan(weights["recurrence"], empty.recurrence, given)
-        return jax.vmap(self._recall, (None, 0, 0, 0))(weights, given, states, rows)
+        empty = self.ledger.empty(jax.tree.map(lambda part: part[0], moments))
+        return self.recalls(weights, jax.vmap(self.digest)(self.ledger.scan(None, empty, moments), moments))
+
+    def recalls(self, weights: Any, digests: Digest) -> Recall:
+        """`scan`, from the digests of the moments."""
+        given = jax.vmap(self._encoded, (None, 0))(weights, digests)
+        states = self._recurrence.scan(weights["recurrence"], jnp.zeros(self._recurrence.shape), given)
+        return jax.vmap(self._recall, (None, 0, 0, 0))(weights, given, states, digests)
+
+    def digest(self, ledger: Array, moment: Moment, places: Any = slice(None)) -> Digest:
+        """`ledger` has taken the moment in. With slates, `places` may choose some of the rows."""
+        rows = self.ledger.read(ledger, moment.items, places)
+        response = jax.nn.one_hot(moment.last_context, self.spec.num_contexts)
+        if self.spec.slate_size == 1:
+            last = [moment.last_item, response, moment.last_reward[None], rows[moment.last_action] / 4]
+            # An action that was never taken adds nothing, so leaving some of those out changes nothing.
+            own = rows[:, : self.own_width]
+            totals, index = squash(jnp.sum(own / (1 + jnp.abs(own)), axis=0)) / 2, moment.ids[moment.last_action]
+        else:
+            by_response = _pooled(response[:, :, None] * moment.last_item[:, None], moment.last_action)
+            last = [by_response.ravel(), response.ravel(), moment.last_reward[None]]
+            own, by_feature = jnp.split(ledger, [len(moment.items)])
+            table = by_feature if moment.items.size else own
+            totals = squash(jnp.append(own.sum(0), table.ravel()[: table.size * (table.size <= LARGEST_WHOLE_TABLE)])) / 2
+            index = moment.last_action * self._responses_by_index + moment.last_context
+        clock = jnp.stack([2 * moment.step / self.spec.horizon - 1, 2.0 * (moment.step == 0)])
+        inputs = jnp.concatenate([moment.shared, clock, (moment.step > 0) * jnp.concatenate(last)])
+        return Digest(inputs, index, moment.step, totals, rows)
 
     @property
     def own_width(self) -> int:
         """A row of a recall begins with so many numbers on the action's own past."""
-        return len(self._ledger.decays) * (self.spec.num_contexts + 1)
+        return len(self.ledger.decays) * (self.spec.num_contexts + 1)
 
     @property
-    def _ledger(self) -> Ledger:
+    def ledger(self) -> Ledger:
         return Ledger(self.spec.num_contexts, tuple(DECAYS[: 1 if self.kind == "last_step" else None]))
 
     @property
     def _recurrence(self) -> Rotations | Gru:
         return (Gru if self.kind == "gru" else Rotations)(self.width, self.spec.horizon)
 
-    def _inputs(self, moment: Moment, rows: Array) -> Array:
-        response = jax.nn.one_hot(moment.last_context, self.spec.num_contexts)
-        last = jnp.concatenate(
-            [moment.last_item, response, moment.last_reward[None], rows[moment.last_action] / 4]
-        )
-        clock = jnp.stack([2 * moment.step / self.spec.horizon - 1, 2.0 * (moment.step == 0)])
-        return jnp.concatenate([moment.shared, clock, (moment.step > 0) * last])
+    @property
+    def _responses_by_index(self) -> int:
+        """In a sum over a slate, only a weight for each pair tells which item got which response."""
+        return self.spec.num_contexts if self.spec.slate_size > 1 else 1
 
-    def _encoded(self, weights: Any, moment: Moment, rows: Array) -> Input:
-        hidden = dense(weights["input"], self._inputs(moment, rows))
+    def _encoded(self, weights: Any, digest: Digest) -> Input:
+        hidden = dense(weights["input"], digest.inputs)
         if "index" in weights:
-            hidden += (moment.step > 0) * weights["index"][moment.ids[moment.last_action]]
+            last = weights["index"][digest.last]
+            hidden += (digest.step > 0) * (_pooled(last, digest.last) if digest.last.ndim else last)
         # Half linear, so that sums and delays of the inputs are within easy reach.
-        return Input(jnp.maximum(2 * hidden, hidden), moment.step * (self.kind != "last_step"))
+        return Input(jnp.maximum(2 * hidden, hidden), digest.step * (self.kind != "last_step"))
 
-    def _recall(self, weights: Any, given: Input, recurrence: Array, rows: Array) -> Recall:
+    def _recall(self, weights: Any, given: Input, recurrence: Array, digest: Digest) -> Recall:
         recurrent = self._recurrence.read(weights["recurrence"], recurrence, given.step)
-        # An action that was never taken adds nothing, so leaving some of those out changes nothing.
-        own = rows[:, : self.own_width]
-        totals = squash(jnp.sum(own / (1 + jnp.abs(own)), axis=0)) / 2
-        return Recall(
-            jnp.concatenate([given.vector, recurrent / jnp.sqrt(1 + recurrent**2 / 9), totals]), rows
-        )
+        state = [given.vector, recurrent / jnp.sqrt(1 + recurrent**2 / 9), digest.totals]
+        return Recall(jnp.concatenate(state), digest.rows)
+
+
+def _pooled(values: Array, slate: Array) -> Array:
+    """Over a slate's positions, at a size that hardly grows with k. A position with -1 was left empty."""
+    return jnp.sum((slate >= 0).reshape(-1, *[1] * (values.ndim - 1)) * values, 0) / len(slate) ** 0.5

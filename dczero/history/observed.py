@@ -51,11 +51,6 @@ class History:
         return squash(item_vectors(read_slate(seen), self.spec.num_actions))
 
     def _moment(self, seen: Observation, last_items: Array) -> Moment:
-        ids, action = jnp.arange(self.spec.num_actions), jnp.maximum(seen.last_action, 0)
-        last = (
-            action,
-            last_items[action],
-            jnp.maximum(seen.last_context, 0),
-            squash(jnp.asarray(seen.last_reward)),
-        )
+        ids, action = jnp.arange(self.spec.num_actions), jnp.asarray(seen.last_action)
+        last = action, last_items[action], jnp.asarray(seen.last_context), squash(jnp.asarray(seen.last_reward))
         return Moment(squash(seen.shared), self._items(seen), ids, jnp.asarray(seen.step), *last)

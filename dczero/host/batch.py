@@ -23,7 +23,7 @@ class Batch:
             if (part := getattr(env.example, name)) is not None
         }
         # Entry t of these three is of step t - 1.
-        self._action, self._context = np.full(size, -1, np.int32), np.full(size, -1, np.int32)
+        self._action, self._context = np.full((2, *size, *env.spec.action_shape), -1, np.int32)
         self._reward = np.zeros(size, np.float32)
         self._terminated, self._valid = np.zeros(size, bool), np.zeros(size, bool)
         self.playing = dict(enumerate(env.simulators(len(seeds))))
@@ -44,7 +44,7 @@ class Batch:
         now = self._now
         masks = self._at("available", now) if "available" in self._seen else None
         for row, simulator in list(self.playing.items()):
-            action = int(actions[row])
+            action = np.asarray(actions[row])
             refuse_action(self._spec, None if masks is None else masks[row], action, now, who)
             step = simulator.step(action)
             self._valid[row, now], self._terminated[row, now] = True, step.terminated

@@ -63,7 +63,7 @@ class HostRollout:
 
     def _summary(self, given: Any, episode: Trajectory, choices: Choice) -> Any:
         # A fault has stopped the batch by now.
-        trace = Trace(None, None, choices.estimates, fault=jnp.zeros_like(episode.action))
+        trace = Trace(None, None, choices.estimates, fault=jnp.zeros_like(episode.valid, int))
         return self._summarise(padded(episode._replace(probs=choices.probs, extras=choices.extras)), trace)
 
 

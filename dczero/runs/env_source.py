@@ -200,7 +200,8 @@ def env_name(config: EnvConfig) -> str:
 
 
 def describe_spec(spec: "Spec") -> str:
-    return f"H = {spec.horizon}, A = {spec.num_actions}, M = {spec.num_features}, α = {spec.alpha:g}"
+    slates = f", k = {spec.slate_size}" * (spec.slate_size > 1)
+    return f"H = {spec.horizon}, A = {spec.num_actions}{slates}, M = {spec.num_features}, α = {spec.alpha:g}"
 
 
 def _same(first: Source, second: Source) -> bool:

@@ -16,10 +16,11 @@ from envs.host_env import HostEnv
 def inspect_episodes(player: Player, first: int, count: int) -> Inspection:
     """Plays those episodes of `dczero evaluate`."""
     env = player.env
-    if isinstance(env, HostEnv):
-        raise InputError(
-            "inspect draws the true chances of the contexts, which a simulator in Python does not tell"
-        )
+    if env.spec.slate_size > 1:
+        raise InputError("inspect draws one action and one context for each step, so it cannot show slates")
+    if isinstance(env, HostEnv) or not env.tells_logits:
+        silent = "a simulator in Python" if isinstance(env, HostEnv) else "an environment with `draw_context`"
+        raise InputError(f"inspect draws the true chances of the contexts, which {silent} does not tell")
 
     def inspect(number: Array) -> tuple[Inspection, Array]:
         actor = agent_actor(env, player.agent, player.weights, jnp.bool_(False))

@@ -22,7 +22,7 @@ def check_memory(trainer: Trainer, learns: bool) -> None:
     env, spec, agent = trainer.env, told_spec(trainer.env), trainer.agent
     seen = jax.eval_shape(lambda: env.observe(env.example_state(jax.random.key(0))))
     observed = array_bytes(seen if spec.slate_changes else seen.shared)
-    step = observed + BYTES_PER_NUMBER * (spec.num_actions + 4 * spec.num_contexts + 8)
+    step = observed + BYTES_PER_NUMBER * spec.slate_size * (spec.num_actions + 4 * spec.num_contexts + 8)
     played = {
         "actor.episodes or env.horizon": 2 * trainer.episodes * (spec.horizon * step + array_bytes(seen))
     }

@@ -25,7 +25,7 @@ from dczero.runs.comparison import check_episodes, compare, paired_returns, refe
 from dczero.runs.compile_cache import use_compilation_cache
 from dczero.runs.env_building import build_env
 from dczero.runs.env_source import EnvObject, load_source
-from envs.dcmdp import Environment, Observation, State, episode_keys, keys_of_step
+from envs.dcmdp import Environment, Observation, Spec, State, episode_keys, keys_of_step
 from envs.errors import InputError
 from envs.faults import refuse_faults
 from envs.host_env import HostEnv
@@ -65,7 +65,7 @@ def evaluate(
     use_compilation_cache()
     first_memory = memory if callable(memory) else lambda seen: copy.deepcopy(memory)
     play: Any = _compiled_returns if jit else _host_returns if isinstance(env, HostEnv) else _python_returns
-    checked = functools.partial(_choose, policy)
+    checked = functools.partial(_choose, env.spec, policy)
     returns = play(env, checked, first_memory, episodes, seed)
     result = compare(env, reference_returns(env, episodes, Stream.TESTING, seed), {0: returns})
     if jit:
@@ -73,14 +73,15 @@ def evaluate(
     return {key: value for key, value in result.items() if not key.startswith("seed_")}
 
 
-def _choose(policy: Policy, memory: Any, seen: Observation, key: Array) -> tuple[Any, Any]:
+def _choose(spec: Spec, policy: Policy, memory: Any, seen: Observation, key: Array) -> tuple[Any, Any]:
     result = policy(memory, seen, key)
     if not (isinstance(result, tuple) and len(result) == 2):
         raise InputError("the policy must return (action, memory)")
-    action = result[0] if isinstance(result[0], Array) else np.asarray(result[0])
-    if action.shape or not jnp.issubdtype(action.dtype, jnp.integer):
+    is_jax = any(isinstance(part, Array) for part in jax.tree.leaves(result[0]))
+    action = (jnp if is_jax else np).asarray(result[0])
+    if action.shape != spec.action_shape or not jnp.issubdtype(action.dtype, jnp.integer):
         raise InputError(
-            f"the policy's action must be one whole number, got {action.dtype}{list(action.shape)}"
+            f"the policy's action must be {spec.action_in_words}, got {action.dtype}{list(action.shape)}"
         )
     return action, result[1]
 
@@ -134,7 +135,7 @@ def _python_returns(
             with jax.default_matmul_precision("highest"):
                 state, key, outcome = move(keys, state, np.int32(np.clip(action, -1, 2**31 - 1)))
             seen, reward, done, fault = jax.device_get(outcome)
-            refuse_faults(env.spec, np.array([fault, step, action]), _WHO)
+            refuse_faults(env.spec, np.append([fault, step], action), _WHO)
             returns[number] += reward
             if done:
                 break

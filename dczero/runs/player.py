@@ -10,6 +10,7 @@ import scipy.special
 from dczero.agent import Agent, Choice
 from envs.dcmdp import Environment, Observation, as_arrays
 from envs.errors import InputError
+from envs.faults import too_few
 from envs.revealed import RevealedEnv
 
 
@@ -19,7 +20,7 @@ class Plan(NamedTuple):
     All but the action is None for an agent that does not give it.
     """
 
-    action: int
+    action: Any  # a whole number; or for a slate a list of k, and then each array starts with [k]
     policy: np.ndarray | None  # [A]; a MuZero's is the search's improved policy
     q: np.ndarray | None  # [A], from one step of a MuZero's model; -inf where not available
     value: float | None
@@ -37,7 +38,7 @@ class Player:
         self._after: Any = None
         self._first_memory, self._choose = jax.jit(agent.first_memory), jax.jit(self._choice)
 
-    def act(self, observation: Observation) -> int:
+    def act(self, observation: Observation) -> Any:
         return self.plan(observation).action
 
     def plan(self, observation: Observation) -> Plan:
@@ -54,8 +55,8 @@ class Player:
         action, chances, estimates, _ = jax.device_get(choice)
         policy = estimates.get("policy", chances)
         value, logits = estimates.get("value"), estimates.get("context_logits")
-        probs = None if logits is None else scipy.special.softmax(logits)
-        return Plan(int(action), policy, estimates.get("q"), None if value is None else float(value), probs)
+        probs = None if logits is None else scipy.special.softmax(logits, axis=-1)
+        return Plan(np.asarray(action).tolist(), policy, estimates.get("q"), None if value is None else float(value), probs)
 
     def _choice(self, weights: Any, memory: Any, seen: Observation) -> tuple[Choice, Any]:
         key = jax.random.fold_in(jax.random.key(0), seen.step)
@@ -76,11 +77,12 @@ class Player:
             expected = "0" if self._step < 0 or self._step + 1 == spec.horizon else f"{self._step + 1} or 0"
             raise InputError(f"expected the observation of step {expected}, got that of step {step}")
         for name, count in ("last_action", spec.num_actions), ("last_context", spec.num_contexts):
-            if int(given := getattr(observation, name)) not in (range(count) if step else [-1]):
+            given = np.asarray(getattr(observation, name))
+            if not np.all((given >= 0) & (given < count) if step else given == -1):
                 allowed = f"from 0 to {count - 1}" if step else "-1"
                 raise InputError(f"the observation's `{name}` must be {allowed} at step {step}, got {given}")
-        if observation.available is not None and not np.any(observation.available):
-            raise InputError("no action is available")
+        if observation.available is not None and np.sum(observation.available) < spec.slate_size:
+            raise InputError(too_few(spec).partition(";")[0])
         return as_arrays(observation)
 
 
@@ -100,5 +102,5 @@ def _check_field(name: str, given: Any, like: Any) -> None:
         raise InputError(f"{field} is not finite")
     if like.dtype == bool and not np.isin(numbers, (0, 1)).all():
         raise InputError(f"{field} must hold only true and false")
-    if like.dtype == np.int32 and numbers % 1:
+    if like.dtype == np.int32 and np.any(numbers % 1):
         raise InputError(f"{field} must be a whole number, got {given}")

@@ -102,9 +102,9 @@ class Server:
         spec, step = self._spec, jnp.asarray(seen.step)
         sound = [(step == 0) | (step == expected), step < spec.horizon]
         for last, count in (seen.last_action, spec.num_actions), (seen.last_context, spec.num_contexts):
-            sound.append(jnp.where(step == 0, last == -1, (last >= 0) & (last < count)))
+            sound.append(jnp.where(step == 0, last == -1, (last >= 0) & (last < count)).all())
         sound += [jnp.isfinite(part).all() for part in jax.tree.leaves(seen)]
-        return jnp.array(sound).all() & (seen.available is None or seen.available.any())
+        return jnp.array(sound).all() & (seen.available is None or seen.available.sum() >= spec.slate_size)
 
 
 def _plain(remembered: Any) -> dict[str, Array]:

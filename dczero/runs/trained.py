@@ -255,8 +255,8 @@ class Run:
         return env, trainer
 
     def _searching_with(self, simulations: int) -> Trainer:
-        if self.config.agent.name not in MUZEROS:
-            raise InputError(f"{self.config.agent.name} does not search, so it takes no simulations")
+        if self.config.agent.name not in MUZEROS or self._told.slate_size > 1:
+            raise InputError(f"{self.config.agent.name} does not search here, so it takes no simulations")
         if simulations in self._searching:
             return self._searching[simulations]
         config = validate(

@@ -69,4 +69,4 @@ def _sizes(env: "Environment") -> dict[str, Any]:
         for name, part in seen._asdict().items()
     }
     counts = {"the number of actions": env.spec.num_actions, "the number of contexts": env.spec.num_contexts}
-    return counts | shapes
+    return counts | {"the size of a slate": env.spec.slate_size} | shapes

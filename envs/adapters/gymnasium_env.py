@@ -4,6 +4,7 @@ import copy
 import functools
 import importlib
 import inspect
+import math
 import os
 import sys
 import weakref
@@ -17,6 +18,7 @@ from gymnasium.envs import registration
 from envs.adapters.gymnasium_spaces import ObservationReader, read_actions
 from envs.dcmdp import Observation, Spec
 from envs.errors import InputError
+from envs.faults import too_few
 from envs.host_env import HostEnv, Step
 from envs.temperature import default_temperature
 from envs.user_code import describe_failure, users_code
@@ -27,11 +29,14 @@ _LARGEST_REWARD = 1e30  # so that a return is finite in float32 too
 class GymnasiumEnv(HostEnv):
     """A Gymnasium environment with discrete actions. Several copies of it step side by side, in Python.
 
+    A `MultiDiscrete` of k equal sizes asks for a slate of k distinct actions.
+
     Args:
         task: an id that `gymnasium.make` takes; a function that makes a `gymnasium.Env`; or such an
             environment, which is then copied and never played itself.
         horizon: H. Unset: the environment's time limit.
-        contexts: X. With more than one, `info["context"]` names each step's, from 0 to X - 1.
+        contexts: X. With more than one, `info["context"]` names each step's, from 0 to X - 1; for a
+            slate, each position's.
         alpha: the α that agents are told. Unset: 1 - 1 / H, a memory as long as an episode.
         temperature: the η that agents are told. Unset: the paper's H_α^(-1/2).
         fixed_slate: promises that the actions' features and mask stay as they are within an episode. They
@@ -51,7 +56,7 @@ class GymnasiumEnv(HostEnv):
         self._make, self._made = _maker(task, horizon), list[gymnasium.Env]()
         weakref.finalize(self, _close, self._made)
         first = self._new_copy()
-        actions, self.their_action = read_actions(getattr(first, "action_space", None))
+        actions, slate_size, self.their_action = read_actions(getattr(first, "action_space", None))
         self.reader = ObservationReader(getattr(first, "observation_space", None), actions, contexts)
         if (horizon := _time_limit(first) if horizon is None else horizon) is None:
             raise InputError(
@@ -75,6 +80,7 @@ class GymnasiumEnv(HostEnv):
             slate_changes=not fixed_slate and (bool(self.reader.slate) or self.example.available is not None),
             contexts_follow_action=contexts > 1,
             state_is_steered=True,
+            slate_size=slate_size,
         )
 
     def new_simulator(self) -> "_Simulator":
@@ -107,9 +113,10 @@ class _Simulator:
         self._first = self._guarded("in reset", lambda: self._as_known(self._reset(seed)))
         return self._first
 
-    def step(self, action: int) -> Step:
+    def step(self, action: np.ndarray) -> Step:
         self._steps += 1
-        return self._guarded(f"at step {self._steps - 1}, given action {action}", self._step, action)
+        when = f"at step {self._steps - 1}, given action {action.tolist()}"
+        return self._guarded(when, self._step, action)
 
     def _guarded(self, when: str, function: Callable[..., Any], *arguments: Any) -> Any:
         try:
@@ -123,27 +130,28 @@ class _Simulator:
         observation, info = _parts(self._theirs.reset(seed=seed), "reset", "observation", "info")
         return self._env.reader.read(observation, info.get("action_mask"))
 
-    def _step(self, action: int) -> Step:
+    def _step(self, action: np.ndarray) -> Step:
         result, spec = self._theirs.step(self._env.their_action(action)), self._env.spec
         observation, reward, terminated, truncated, info = _parts(
             result, "step", "observation", "reward", "terminated", "truncated", "info"
         )
-        paid, context = _one_number(reward, "the reward"), 0.0
+        paid, context = float(_numbers(reward, "the reward")), np.zeros(spec.action_shape, int)
         if not abs(paid) <= _LARGEST_REWARD:
             raise InputError(f"the reward is {'too large' if np.isfinite(paid) else 'not finite'} ({paid:g})")
         if spec.num_contexts > 1:
             if "context" not in info:
                 raise InputError(f'env.contexts is {spec.num_contexts}, but there is no info["context"]')
-            context = _one_number(info["context"], 'info["context"]')
-            if not (context.is_integer() and 0 <= context < spec.num_contexts):
-                raise InputError(
-                    f'info["context"] is {context:g}, but the contexts are 0 to {spec.num_features}'
-                )
+            context = _numbers(info["context"], 'info["context"]', spec.action_shape)
+            for each in context.ravel().tolist():
+                if not (each.is_integer() and 0 <= each < spec.num_contexts):
+                    raise InputError(
+                        f'info["context"] is {each:g}, but the contexts are 0 to {spec.num_features}'
+                    )
         if terminated:
-            return Step(None, int(context), paid, True, False)
+            return Step(None, context.astype(int), paid, True, False)
         is_cut = bool(truncated) or self._steps >= spec.horizon
         seen = self._env.reader.read(observation, info.get("action_mask"))
-        return Step(self._as_known(seen, is_cut), int(context), paid, False, is_cut)
+        return Step(self._as_known(seen, is_cut), context.astype(int), paid, False, is_cut)
 
     def _as_known(self, seen: Observation, is_last: bool = False) -> Observation:
         """With the fields of the example. Nobody acts on the last observation, so it needs no action."""
@@ -152,9 +160,9 @@ class _Simulator:
             raise InputError(
                 'it gives info["action_mask"], but did not in its first reset; give it there too'
             )
-        if known is not None and (mask is None or not mask.any()):
+        if known is not None and (mask is None or mask.sum() < self._env.spec.slate_size):
             if mask is not None and not is_last:
-                raise InputError("no action is available; keep one available, or end the episode there")
+                raise InputError(too_few(self._env.spec))
             seen = seen._replace(available=np.ones_like(known))  # type: ignore[arg-type]
         if self._steps and not (self._env.spec.slate_changes or is_last):
             for name in (*self._env.reader.slate, *["available"] * (known is not None)):
@@ -237,12 +245,13 @@ def _parts(result: Any, method: str, *names: str) -> Any:
     return result
 
 
-def _one_number(value: Any, name: str) -> float:
+def _numbers(value: Any, name: str, shape: tuple[int, ...] = ()) -> np.ndarray:
     array = np.asarray(value)
-    if array.size != 1 or array.dtype.kind not in "biuf":
+    if array.size != math.prod(shape) or array.dtype.kind not in "biuf":
         given = f"shape {array.shape}" if array.shape else type(value).__name__
-        raise InputError(f"{name} must be one number, got {given}")
-    return float(array.item())
+        wanted = f"{shape[0]} numbers, one for each position" if shape else "one number"
+        raise InputError(f"{name} must be {wanted}, got {given}")
+    return array.astype(float).reshape(shape)
 
 
 def _close(made: list[gymnasium.Env]) -> None:

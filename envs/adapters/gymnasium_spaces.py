@@ -13,21 +13,21 @@ from envs.memory_limits import check_memory
 _LARGEST = float(np.finfo(np.float32).max)
 
 
-def read_actions(space: Any) -> tuple[int, Callable[[int], Any]]:
-    """A, and the function from one of our actions, which count from 0, to the simulator's."""
+def read_actions(space: Any) -> tuple[int, int, Callable[[np.ndarray], Any]]:
+    """A, k, and the function from one of our actions, which count from 0, to the simulator's."""
     if isinstance(space, spaces.Discrete):
         first = int(space.start)
-        return int(space.n), lambda action: first + action
-    if isinstance(space, spaces.MultiDiscrete) and space.nvec.size == 1:
-        return space.nvec.item(), lambda action: space.start + action
+        return int(space.n), 1, lambda action: first + int(action)
+    if isinstance(space, spaces.MultiDiscrete) and np.ptp(space.nvec) == np.ptp(space.start) == 0:
+        return int(space.nvec.max()), space.nvec.size, lambda action: space.start + action.reshape(space.shape)
     if isinstance(space, spaces.Box) and space.low.dtype.kind == "f":
         raise InputError(
             f"the simulator has continuous actions ({_brief(space)}), and the agents choose among discrete "
             "ones; wrap it so that its action space is Discrete"
         )
     raise InputError(
-        f"the simulator's action space is {_brief(space)}, but an agent takes one discrete action at a step; "
-        "wrap it so that its action space is Discrete"
+        f"the simulator's action space is {_brief(space)}, but an agent takes one discrete action at a "
+        "step, or a slate of them; wrap it so that its action space is Discrete, or MultiDiscrete of equal sizes"
     )
 
 
@@ -79,9 +79,11 @@ class ObservationReader:
 
     def _read_mask(self, mask: Any) -> np.ndarray:
         # A `MultiDiscrete` takes a tuple with a mask for each of its entries.
-        given = np.asarray(
-            mask[0] if isinstance(mask, tuple) and len(mask) == 1 and np.ndim(mask[0]) else mask
-        )
+        if isinstance(mask, tuple) and mask and np.ndim(mask[0]):
+            if not all(np.array_equal(each, mask[0]) for each in mask):
+                raise InputError('info["action_mask"] must be the same for every position of a slate')
+            mask = mask[0]
+        given = np.asarray(mask)
         if given.shape != (self._actions,):
             raise InputError(f'info["action_mask"] must have shape ({self._actions},), got {given.shape}')
         if not (given == (flags := given.astype(bool))).all():

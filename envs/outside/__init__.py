@@ -1,3 +1,8 @@
 """Other people's tasks that need a port or a wrapper. `env.factory=outside:NAME` names one."""
 
-PORTS = {"long_term_satisfaction": "satisfaction", "single_item_bored": "bored_user"}  # each one's module
+PORTS = {  # each one's module
+    "long_term_satisfaction": "satisfaction",
+    "interest_evolution": "interest",
+    "single_item_bored": "bored_user",
+    "slate_top_k_bored": "bored_user",
+}

@@ -1,4 +1,4 @@
-"""SARDINE's SingleItem-BoredInf (Deffayet et al., 2024), with the items' embeddings as their features."""
+"""SARDINE's bored users (Deffayet et al., 2024), with the items' embeddings as their features."""
 
 from typing import Any
 
@@ -8,23 +8,34 @@ from gymnasium import spaces
 
 from envs.adapters.gymnasium_env import GymnasiumEnv, factory
 
-TASK, HORIZON = "sardine:sardine/SingleItem-BoredInf-v0", 100
+SINGLE_ITEM, SLATES = "sardine:sardine/SingleItem-BoredInf-v0", "sardine:sardine/SlateTopK-Bored-v0"
+HORIZON = 100
 
 
 def single_item_bored() -> GymnasiumEnv:
     """Five recent clicks on one topic bore the user. Context 0 is a click."""
-    make = factory(TASK)
+    return _adapted(SINGLE_ITEM)
+
+
+def slate_top_k_bored() -> GymnasiumEnv:
+    """The same with slates of 10, in which a lower position is seen less often."""
+    return _adapted(SLATES)
+
+
+def _adapted(task: str) -> GymnasiumEnv:
+    make = factory(task)
     return GymnasiumEnv(lambda: WithEmbeddings(make()), horizon=HORIZON, contexts=2, fixed_slate=True)
 
 
 class WithEmbeddings(gymnasium.Wrapper):
-    """Shows the last item by its embedding, in place of its index. The user's true state is left out."""
+    """Shows the last items by their embeddings, in place of their indices. The user's true state is left out."""
 
     def __init__(self, env: gymnasium.Env) -> None:
         super().__init__(env)
         self._items = env.get_wrapper_attr("item_embedd").astype(np.float32)
+        size, topics = env.get_wrapper_attr("slate_size"), self._items.shape[1]
         self.observation_space = spaces.Dict(
-            shared=spaces.Box(0, 1, (2 * self._items.shape[1] + 1,)),
+            shared=spaces.Box(0, 1, (size * (topics + 1) + topics,)),
             action_features=spaces.Box(0, 1, self._items.shape),
         )
 
@@ -33,8 +44,8 @@ class WithEmbeddings(gymnasium.Wrapper):
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         seen, reward, terminated, truncated, _ = self.env.step(action)
-        return self._shown(seen), reward, terminated, truncated, {"context": 1 - seen["clicks"][0]}
+        return self._shown(seen), reward, terminated, truncated, {"context": 1 - seen["clicks"]}
 
     def _shown(self, seen: Any) -> dict[str, np.ndarray]:
-        shared = np.concatenate([self._items[seen["slate"][0]], seen["clicks"], seen["hist"]])
+        shared = np.concatenate([*self._items[seen["slate"]], seen["clicks"], seen["hist"]])
         return {"shared": shared, "action_features": self._items}

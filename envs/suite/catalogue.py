@@ -55,6 +55,7 @@ TASKS = {
             Task(name, "other history", "remembering", ("random",))
             for name in ("flashcards", "recall", "taste")
         ),
+        Task("shelf", "slates", "slates", test_episodes=4000),
         *(Task(f"held_out_{number}", "held out", "held_out", held_out=True) for number in (1, 2)),
     )
 }

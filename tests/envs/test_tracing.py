@@ -50,7 +50,7 @@ def test_the_shipped_environments_traits():
 
 def test_a_random_action_is_uniform_over_those_available():
     available, keys = jnp.array([False, True, True, False, True]), jax.random.split(jax.random.key(0), 6000)
-    drawn = jax.vmap(lambda key: random_action(key, 5, available))(keys)
+    drawn = jax.vmap(lambda key: random_action(key, Spec(1, 5, 1, 0.0, 1.0), available))(keys)
     np.testing.assert_allclose(np.bincount(drawn, minlength=5) / 6000, available / 3, atol=0.02)
 
 

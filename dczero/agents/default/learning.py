@@ -4,25 +4,20 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
+from dczero.agents.default.descent import BATCH_STEPS, UPDATES, descend, due, early_share
 from dczero.agents.default.losses import TRUSTS, VALUE_HEADS, Taught, lane_losses
 from dczero.agents.default.model import UNAVAILABLE, Outputs, Usual
 from dczero.agents.default.parts import Parts, Weights
 from dczero.agents.default.replay import Episode, Replay
 from dczero.agents.default.rules import try_rules
 from dczero.agents.muzero.descent import Losses, Moments
-from dczero.config.train import TrainConfig
 from dczero.lengths import without_padding
 
-BATCH_STEPS = 256
-UPDATES, TRIALS = 4.0, 0.025  # for each root of a real step, at a replay ratio of 1
-STEADY_STEPS = 100_000  # from about here on, the work grows in proportion to the real steps
-LARGEST_GRADIENT, WEIGHT_DECAY, FULL_SPEED_UPDATES = 3.0, 0.01, 300
-AVERAGING, ENSEMBLE_AVERAGING = 0.004, 0.05  # the shares of an update in the weights that act
+TRIALS = 0.025  # for each root of a real step, at a replay ratio of 1
 
 
 class Learner(NamedTuple):
@@ -127,12 +122,6 @@ def learn(
     )
 
 
-def due(config: TrainConfig, steps: Array, per_root_step: float) -> Array:
-    """How many are owed after so many steps. The first users teach the most, so it grows as a root."""
-    owed = config.learner.replay_ratio * per_root_step * jnp.sqrt(steps * (1 + steps / STEADY_STEPS))
-    return jnp.ceil(owed).astype(int)
-
-
 def _measured(parts: Parts, weights: Weights, episodes: Episode) -> Weights:
     units = weights.units
     if parts.config.forecast.rescale:
@@ -198,13 +187,10 @@ def _update(
         )
 
     def updated() -> tuple[Running, Learner]:
-        sizes = {name: ravel_pytree(network)[0].size for name, network in sorted(weights.networks.items())}
         (gradient,) = backward(jnp.ones(()))
-        networks, moments = _descend(parts.config, sizes, learner.networks, gradient, learner.moments)
-        early = 8 / (7 + moments.updates)
-        share = jnp.maximum(early, _by_network(sizes, AVERAGING, ensemble=ENSEMBLE_AVERAGING))
-        mean = optax.incremental_update(networks, running.networks, share)
-        share = jnp.maximum(early, 0.01)
+        given = learner.networks, running.networks, learner.moments
+        networks, mean, moments = descend(parts.config, weights.networks, gradient, *given)
+        share = jnp.maximum(early_share(moments), 0.01)
         means = optax.incremental_update(losses, learner.losses, share)
         return (
             running._replace(networks=mean, usual=_usual(running.usual, taught, lane, share / 2)),
@@ -226,34 +212,3 @@ def _usual(usual: Usual, taught: Taught, lane: Lane, share: Array) -> Usual:
     means = jnp.mean(weight * taught.rewards), jnp.mean(weight * (2.0 * lane.steps + 1))
     doubt = median(usual.doubt, taught.doubts, weight, 0.1, 1e-4)
     return Usual(gap, doubt, *optax.incremental_update(means, (usual.reward, usual.length), share))
-
-
-def _descend(
-    config: TrainConfig, sizes: dict[str, int], networks: Array, gradient: Array, moments: Moments
-) -> tuple[Array, Moments]:
-    """Adam. Each network, of these `sizes`, is clipped apart, so that one's surprise slows no other.
-
-    The step size falls with the root of the updates, which needs no knowledge of the run's length.
-    """
-    each = jnp.split(gradient, np.cumsum(list(sizes.values()))[:-1])
-    clipped = jnp.concatenate(
-        [part / jnp.maximum(jnp.linalg.norm(part) / LARGEST_GRADIENT, 1) for part in each]
-    )
-    direction, adam = optax.scale_by_adam(b2=0.99).update(clipped, optax.ScaleByAdamState(*moments))
-    model, value = config.ensemble.learning_rate, config.optimizer.learning_rate
-    rate = _by_network(
-        sizes,
-        model,
-        traces=0.4 * model,
-        ensemble=0.6 * model,
-        value=value,
-        memory=0.4 * value,
-        correction=0.4 * value,
-    )
-    step = rate / jnp.sqrt(1 + moments.updates / FULL_SPEED_UPDATES)
-    return networks - step * (direction + WEIGHT_DECAY * networks), Moments(*adam)
-
-
-def _by_network(sizes: dict[str, int], otherwise: float, **numbers: float) -> Array:
-    """A number for each of the weights."""
-    return jnp.concatenate([jnp.full(size, numbers.get(name, otherwise)) for name, size in sizes.items()])

@@ -47,19 +47,19 @@ class Episode(NamedTuple):
 
 
 class Replay(NamedTuple):
-    episodes: Episode  # each array starts with [N]
+    episodes: Any  # as an `Episode`, or any such tree with a field `valid`; each array starts with [N]
     lengths: Array  # [N]
     added: Array  # [], episodes so far
 
     @classmethod
-    def empty(cls, like: Episode, megabytes: float, at_once: int) -> "Replay":
+    def empty(cls, like: Any, megabytes: float, at_once: int) -> "Replay":
         """`like` is a batch of one episode, and `at_once` are added in an iteration."""
         fitting = int(megabytes * min(1e6 / array_bytes(like), MOST_EPISODES_IN_A_MEGABYTE))
         size = max(fitting, LEAST_ITERATIONS * at_once)
         episodes = jax.tree.map(lambda part: jnp.zeros((size, *part.shape[1:]), part.dtype), like)
         return cls(episodes, jnp.zeros(size, int), jnp.int32(0))
 
-    def add(self, episodes: Episode) -> "Replay":
+    def add(self, episodes: Any) -> "Replay":
         """The oldest go first."""
         slots = (self.added + jnp.arange(len(episodes.valid))) % len(self.lengths)
         stored = jax.tree.map(lambda old, new: old.at[slots].set(new), self.episodes, episodes)
@@ -84,7 +84,7 @@ class Replay(NamedTuple):
         """The latest episode has the age 0. It is its own inverse."""
         return (self.added - 1 - ages) % len(self.lengths)
 
-    def lane(self, slots: Array, length: int) -> tuple[Episode, Array, Array]:
+    def lane(self, slots: Array, length: int) -> tuple[Any, Array, Array]:
         """The first `length` steps of these episodes in a row; the number of each; and its place in `slots`.
 
         If they are too few, the list begins again.

@@ -59,7 +59,7 @@ class MuZeroAgent(Agent):
         search_key, coin_key, random_key = jax.random.split(key, 3)
         memory, root, decision = self.search(weights, memory, observation, search_key, explore)
         at_random = explore & jax.random.bernoulli(coin_key, self.config.actor.epsilon)
-        any_action = random_action(random_key, self.spec.num_actions, observation.available)
+        any_action = random_action(random_key, self.spec, observation.available)
         action = jnp.where(at_random, any_action, decision.action)
         # Given the search's own draws, over which no formula sums.
         searched, offered = jax.nn.one_hot(decision.action, len(decision.policy)), observation.available

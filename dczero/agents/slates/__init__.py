@@ -1,0 +1,1 @@
+"""`default` where an environment asks for slates, and SlateQ on the same model."""

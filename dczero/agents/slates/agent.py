@@ -1,0 +1,215 @@
+"""The agent for slates. It builds one item by item, and learns from a replay as `default` does for one item.
+
+Letters: A actions, k positions, P features of an item, H steps.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+from jax.flatten_util import ravel_pytree
+
+from dczero.agent import Agent, Choice
+from dczero.agents.default.descent import BATCH_STEPS, UPDATES, descend, due, early_share
+from dczero.agents.default.parts import MEMORIES
+from dczero.agents.default.replay import Replay
+from dczero.agents.default.rules import draw_from
+from dczero.agents.default.units import Units, View
+from dczero.agents.muzero.descent import Losses, Moments
+from dczero.agents.slates.model import Lane, SlateModel
+from dczero.config.train import TrainConfig
+from dczero.history.dense import Draws
+from dczero.history.memory import Digest, Memory, Moment, Remembered
+from dczero.history.scales import squash
+from dczero.lengths import discounted_steps, without_padding
+from dczero.slate import item_vectors, read_slate, some_actions
+from dczero.trajectory import Trajectory, blank_episodes
+from envs.dcmdp import Observation, Spec
+
+COLDEST, HOTTEST = 0.03, 1.5  # of an episode's softmax in training, in standard deviations of the scores
+
+
+class Weights(NamedTuple):
+    """The field names here and below are those in stored files."""
+
+    networks: dict[str, Any]  # a running mean of those that learn
+    units: Units
+    usual: Array  # [2], the mean reward of a step and the mean length of an episode, lately
+    responses: Array  # [X], how often each was seen
+
+
+class Past(NamedTuple):
+    memory: Remembered
+    items: Array  # [A, P], of the last step; empty if they cannot change
+    heat: Array  # [], of this episode
+
+
+class Episode(NamedTuple):
+    """Every array starts with [H]. Of the A items it keeps three for each position, as `Lane` describes."""
+
+    digest: Digest
+    items: Array  # [k, 3, P], in units
+    ids: Array  # [k, 3]
+    context: Array
+    reward: Array
+    terminated: Array
+    valid: Array
+
+
+class Learner(NamedTuple):
+    networks: Array  # as one vector
+    moments: Moments
+    losses: Losses  # running means
+
+
+class State(NamedTuple):
+    replay: Replay
+    learner: Learner
+
+
+class SlateAgent(Agent):
+    model_kind = SlateModel
+    losses: tuple[str, ...] = "logits", "reward", "gain", "baseline"
+
+    def __init__(self, config: TrainConfig, spec: Spec) -> None:
+        super().__init__(spec)
+        self.config, self.discount, width = config, config.agent.discount, config.network.width
+        memory = Memory(spec, 2 * width, MEMORIES.get(config.agent.name, "rotations"))
+        self.model = self.model_kind(spec, width, memory)
+
+    def act(
+        self, weights: Weights, memory: Past, observation: Observation, key: Array, explore: Array
+    ) -> tuple[Choice, Past]:
+        model, own, size = self.model, weights.networks["value"], self.spec.slate_size
+        moment = self._moment(weights.units, observation, memory.items)
+        remembered, recall = model.memory.step(weights.networks["memory"], memory.memory, moment)
+        scene = model.scene(own, recall, moment.items, moment.ids, moment.step, weights.usual)
+        draws, epsilon = jax.random.uniform(key, (size + 1, 2)), self.config.actor.epsilon
+        heat = jnp.where(moment.step > 0, memory.heat, COLDEST * (HOTTEST / COLDEST) ** draws[-1, 0])
+
+        def place(carry: tuple[Any, Array], given: tuple[Array, Array]) -> Any:
+            (above, left), (position, uniforms) = carry, given
+            scores = model.scores(own, scene, position, above)
+            spread, scores = jnp.std(scores, where=left), jnp.where(left, scores, -jnp.inf)
+            best = jnp.argmax(scores)
+            noisy = jax.nn.softmax((scores - scores[best]) / (heat * spread + 1e-9))
+            noisy = (1 - epsilon) * noisy + epsilon * left / left.sum()
+            probs = jnp.where(explore, noisy, jax.nn.one_hot(best, len(left)))
+            item, redrawn = jax.vmap(draw_from, (None, 0))(probs, uniforms)
+            following = model.placed(own, scene, position, above, item), left & (moment.ids != item)
+            return following, (jnp.stack([item, best, redrawn]), probs)
+
+        available = jnp.ones(self.spec.num_actions, bool) if observation.available is None else observation.available
+        start = model.nothing_above(), available
+        three, probs = jax.lax.scan(place, start, (jnp.arange(size), draws[:-1]))[1]
+        unit, left = weights.units.reward, jnp.maximum(self.spec.horizon - moment.step, 1)
+        estimates = {"value": unit.size * scene.value + unit.centre * discounted_steps(left, self.discount)}
+        return Choice(three[:, 0], probs, estimates, three), Past(remembered, self._kept(moment.items), heat)
+
+    def learn(
+        self, weights: Weights, state: State, episodes: Trajectory, key: Array
+    ) -> tuple[Weights, State, dict[str, Array]]:
+        before, weights = weights.responses.sum() / self.spec.slate_size, self._measured(weights, episodes)
+        after = before + episodes.valid.sum()
+        updates = jnp.maximum(due(self.config, after, UPDATES) - due(self.config, before, UPDATES), 1)
+        replay = state.replay.add(self._stored(weights.units, episodes))
+        mean, unflatten = ravel_pytree(weights.networks)
+
+        def improve(length: int) -> tuple[Array, Learner]:
+            def update(number: Array, carry: tuple[Array, Learner]) -> tuple[Array, Learner]:
+                slots = replay.draw(jax.random.fold_in(key, number), BATCH_STEPS // 2)[0]
+                return self._update(weights, *carry, replay.lane(slots, max(length, BATCH_STEPS))[0])
+
+            return jax.lax.fori_loop(0, updates, update, (mean, state.learner))
+
+        longest = jnp.arange(self.spec.horizon) < replay.lengths.max()
+        mean, learner = without_padding(self.spec, longest, improve, BATCH_STEPS)
+        metrics = {f"{name}_loss": loss for name, loss in learner.losses.items()}
+        return weights._replace(networks=unflatten(mean)), State(replay, learner), metrics
+
+    def init(self, key: Array, observation: Observation) -> tuple[Weights, State]:
+        draw, memory, units = Draws(key), self.model.memory, Units.first(self._view(observation))
+        moment = self._moment(units, observation)
+        networks = {"memory": memory.init(draw, moment)}
+        recall = memory.step(networks["memory"], memory.empty(moment), moment)[1]
+        networks["value"] = self.model.init(draw, recall, moment.items)
+        three = jnp.zeros((self.spec.slate_size, 3), int)
+        like = jax.eval_shape(self._stored, units, blank_episodes(observation, 1, self.spec.horizon, None, three))
+        replay = Replay.empty(like, self.config.forecast.replay_megabytes, self.config.actor.episodes)
+        flat, losses = ravel_pytree(networks)[0], dict.fromkeys(self.losses, jnp.ones(()))
+        weights = Weights(networks, units, jnp.zeros(2), jnp.zeros(self.spec.num_contexts))
+        return weights, State(replay, Learner(flat, Moments.start(flat), losses))
+
+    def inherit(self, weights: Weights, state: State) -> State:
+        return state._replace(learner=state.learner._replace(networks=ravel_pytree(weights.networks)[0]))
+
+    def first_memory(self, weights: Weights, observation: Observation) -> Past:
+        moment = self._moment(weights.units, observation)
+        return Past(self.model.memory.empty(moment), self._kept(moment.items), jnp.ones(()))
+
+    def _update(self, weights: Weights, mean: Array, learner: Learner, lane: Episode) -> tuple[Array, Learner]:
+        steps, model = lane.digest.step, self.model
+        goes_on = self.discount * (~lane.terminated & (steps < self.spec.horizon - 1))
+        happened = lane.context, weights.units.reward.measure(lane.reward), goes_on, jnp.append(steps[1:] > 0, False)
+
+        def loss(flat: Array) -> tuple[Array, Losses]:
+            networks = ravel_pytree(weights.networks)[1](flat)
+            given = model.memory.recalls(networks["memory"], lane.digest), lane.items, lane.ids, steps
+            scenes = jax.vmap(model.scene, (None, 0, 0, 0, 0, None))(networks["value"], *given, weights.usual)
+            losses = jax.tree.map(jnp.mean, model.losses(networks["value"], Lane(scenes, *happened), weights.responses))
+            # Only the loss of the responses has a natural size, and the others must not drown it.
+            shares = {name: 1 / (0.05 + jnp.sqrt(usual)) for name, usual in learner.losses.items()} | {"logits": 1}
+            return jnp.array([shares[name] * part for name, part in losses.items()]).sum(), losses
+
+        gradient, losses = jax.grad(loss, has_aux=True)(learner.networks)
+        networks, mean, moments = descend(self.config, weights.networks, gradient, learner.networks, mean, learner.moments)
+        losses = optax.incremental_update(losses, learner.losses, jnp.maximum(early_share(moments), 0.01))
+        return mean, Learner(networks, moments, losses)
+
+    def _measured(self, weights: Weights, played: Trajectory) -> Weights:
+        units, valid, steps = weights.units, played.valid, weights.responses.sum() / self.spec.slate_size
+        if self.config.forecast.rescale:
+            seen = played.observation
+            offered = seen if self.spec.slate_changes else jax.tree.map(lambda part: part[:, :1], seen)
+            views = jax.vmap(jax.vmap(self._view))(offered)._replace(shared=seen.shared)
+            units = units.updated(views, played.reward, valid, steps, self.spec.terminates)
+        now = jnp.stack([jnp.mean(units.reward.measure(played.reward), where=valid), valid.sum(1).mean()])
+        share = valid.sum() / (valid.sum() + steps / 5)
+        drawn = jnp.sum(valid[..., None, None] * jax.nn.one_hot(played.context, self.spec.num_contexts), (0, 1, 2))
+        return Weights(weights.networks, units, weights.usual + share * (now - weights.usual), weights.responses + drawn)
+
+    def _stored(self, units: Units, played: Trajectory) -> Episode:
+        memory = self.model.memory
+
+        def of_episode(seen: Observation, three: Array) -> tuple[Digest, Array]:
+            first = self._moment(units, jax.tree.map(lambda part: part[0], seen))
+
+            def step(carry: tuple[Array, Array], number: Array) -> Any:
+                now = jax.tree.map(lambda part: part[number], seen)
+                moment = self._moment(units, now, carry[1], None if self.spec.slate_changes else first.items)
+                ledger, places = memory.ledger.step(None, carry[0], moment), three[number]
+                digest = memory.digest(ledger, moment, places.ravel())
+                digest = digest._replace(step=number, rows=digest.rows.reshape(*places.shape, -1))
+                return (ledger, self._kept(moment.items)), (digest, moment.items[places])
+
+            return jax.lax.scan(step, (memory.ledger.empty(first), self._kept(first.items)), jnp.arange(len(three)))[1]
+
+        digests, items = jax.vmap(of_episode)(played.observation, played.extras)
+        return Episode(digests, items, played.extras, *played[2:6])
+
+    def _view(self, seen: Observation) -> View:
+        return View(seen.shared, some_actions(read_slate(seen), slice(None)), jnp.arange(self.spec.num_actions))
+
+    def _moment(self, units: Units, seen: Observation, earlier: Array | None = None, items: Array | None = None) -> Moment:
+        """`earlier` are the items of the step before. `items` are those of now, if they are known already."""
+        view, action = units.measure(self._view(seen)), jnp.asarray(seen.last_action)
+        items = item_vectors(view.slate, self.spec.num_actions) if items is None else items
+        last_items = (earlier if earlier is not None and self.spec.slate_changes else items)[action]
+        reward = squash(squash(units.reward.measure(jnp.asarray(seen.last_reward))))
+        last = action, last_items, jnp.asarray(seen.last_context), reward
+        return Moment(view.shared, items, view.ids, jnp.asarray(seen.step), *last)
+
+    def _kept(self, items: Array) -> Array:
+        return items if self.spec.slate_changes else items[:0]
