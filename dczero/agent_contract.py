@@ -90,7 +90,9 @@ def _check_choice(choice: Any, spec: Spec) -> None:
     per_action, per_context = ((*spec.action_shape, size) for size in (spec.num_actions, spec.num_contexts))
     if not isinstance(choice, Choice):
         raise InputError("act must return a dczero.Choice, then the memory")
-    if jnp.shape(choice.action) != spec.action_shape or not jnp.issubdtype(jnp.result_type(choice.action), jnp.integer):
+    if jnp.shape(choice.action) != spec.action_shape or not jnp.issubdtype(
+        jnp.result_type(choice.action), jnp.integer
+    ):
         raise InputError(f"the action must be {spec.action_in_words}, got {_layout(choice.action)}")
     if choice.probs is not None and jnp.shape(choice.probs) != per_action:
         raise InputError(f"probs must have shape {per_action}, got {jnp.shape(choice.probs)}")

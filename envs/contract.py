@@ -172,7 +172,9 @@ def _check_repeatable(env: Environment, twin: Environment | None) -> None:
     def first_step(env: Environment) -> list[Array]:
         state, zero = env.reset(jax.random.key(0)), blank_action(env.spec)
         outcome = env.transition(jax.random.key(1), state.world, zero, zero, jnp.int32(0))
-        return jax.tree.leaves((state, env.observe(state), outcome, env.draw_context(jax.random.key(2), state, zero)))
+        return jax.tree.leaves(
+            (state, env.observe(state), outcome, env.draw_context(jax.random.key(2), state, zero))
+        )
 
     program = check_repeatable(functools.partial(first_step, env), tries=12)
     if twin is not None and (
@@ -207,7 +209,10 @@ def _faults(spec: Spec, run: dict[str, Any], reference: str) -> Iterator[tuple[n
     yield unavailable, "a reference must choose an action that is available"
     yield repeated, "a reference must not repeat an action in a slate"
     stray = (run["context"] < 0) | (run["context"] >= spec.num_contexts)
-    yield stray.reshape(*lacking.shape, -1).any(-1), f"draw_context must give contexts from 0 to {spec.num_features}"
+    yield (
+        stray.reshape(*lacking.shape, -1).any(-1),
+        f"draw_context must give contexts from 0 to {spec.num_features}",
+    )
     for name in "reward", "features", "observation", "action_logits":
         yield ~np.isfinite(run[name]), f"{name} is not finite"
     # The rest spoils no number where only a reference meets it.
@@ -236,7 +241,10 @@ def _examine(env: Environment, shows_state: bool, move: Move) -> dict[str, Any]:
     def indexing() -> tuple[Any, ...]:
         # The agent is shown the state in which an episode ends, too.
         outcome = env.transition(key, state.world, action, feedback.context, state.step)
-        seen, drawn = jnp.stack([look(state), look(moved)]), env.tells_logits or env.draw_context(key, state, action)
+        seen, drawn = (
+            jnp.stack([look(state), look(moved)]),
+            env.tells_logits or env.draw_context(key, state, action),
+        )
         return outcome.features, seen, env.action_logits(state.world, action), drawn
 
     checks = frozenset() if env.means_to_index_out_of_range else checkify.index_checks
@@ -269,7 +277,9 @@ def _check_references(env: Environment, first: State) -> None:
     for name, reference in references.items():
         action = jax.eval_shape(lambda state, plan=reference: plan(state)(jax.random.key(0), state), first)
         if action.shape != env.spec.action_shape or not jnp.issubdtype(action.dtype, jnp.integer):
-            raise InputError(f"the reference '{name}' must give {env.spec.action_in_words}, got {_layout(action)}")
+            raise InputError(
+                f"the reference '{name}' must give {env.spec.action_in_words}, got {_layout(action)}"
+            )
 
 
 def _layout(tree: Any) -> str:

@@ -56,7 +56,11 @@ class Spec:
 
     @property
     def action_in_words(self) -> str:
-        return f"{self.slate_size} whole numbers, one for each position" if self.action_shape else "one whole number"
+        return (
+            f"{self.slate_size} whole numbers, one for each position"
+            if self.action_shape
+            else "one whole number"
+        )
 
 
 class Observation(NamedTuple):
@@ -236,7 +240,9 @@ def random_action(key: Array, spec: Spec, available: Array | None) -> Array:
     """Uniform over the actions that are available, or over their slates."""
     if spec.slate_size > 1:
         lots = jax.random.uniform(key, (spec.num_actions,))
-        return jax.lax.top_k(lots if available is None else jnp.where(available, lots, -1), spec.slate_size)[1]
+        return jax.lax.top_k(lots if available is None else jnp.where(available, lots, -1), spec.slate_size)[
+            1
+        ]
     if available is None:
         return jax.random.randint(key, (), 0, spec.num_actions)
     return jnp.argmax(jnp.cumsum(available) > jax.random.randint(key, (), 0, available.sum()))

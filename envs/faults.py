@@ -50,7 +50,9 @@ def action_faults(spec: Spec, available: Any, action: Any, numpy: Any = jnp) -> 
 def too_few(spec: Spec) -> str:
     if spec.slate_size == 1:
         return "no action is available; keep one available, or end the episode there"
-    return f"fewer than {spec.slate_size} actions are available; keep a slate's worth, or end the episode there"
+    return (
+        f"fewer than {spec.slate_size} actions are available; keep a slate's worth, or end the episode there"
+    )
 
 
 def first_fault(faults: Array, actions: Array) -> Array:
@@ -63,7 +65,11 @@ def refuse_faults(spec: Spec, faults: np.ndarray | Array, who: str) -> None:
     """Raises InputError if any of the `first_fault`s of some episodes is one."""
     rows = np.reshape(faults, (-1, 2 + spec.slate_size))
     for number, step, *chosen in rows[rows[:, 0] > 0][:1].tolist():
-        action, which = (f"the slate {str(chosen)[:200]}", "of which one") if chosen[1:] else (f"action {chosen[0]}", "which")
+        action, which = (
+            (f"the slate {str(chosen)[:200]}", "of which one")
+            if chosen[1:]
+            else (f"action {chosen[0]}", "which")
+        )
         message = _MESSAGES[number - 1].format(
             who=who, action=action, which=which, last=spec.num_actions - 1, too_few=too_few(spec)
         )

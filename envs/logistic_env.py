@@ -67,7 +67,9 @@ class LogisticEnv(Environment):
         draw_context: Callable[[Array, Any, Array], Any] | None = None,
     ) -> None:
         if draw_context and (features or action_logits):
-            raise InputError("`draw_context` draws the context itself, so leave out `features` and `action_logits`")
+            raise InputError(
+                "`draw_context` draws the context itself, so leave out `features` and `action_logits`"
+            )
         needs_features = features or not (draw_context or action_logits)
         if contexts != 1 and needs_features and (features is None or alpha is None):
             raise InputError(

@@ -1,6 +1,7 @@
 """Recurrent PPO. It uses only what `dczero` and `envs` export, so a copy of this file is a user's agent.
 
 Letters: H steps, A actions, X contexts, W the width, K attention heads, T traces for each context.
+With slates of k, the policy picks one item after another, and each pick is clipped apart.
 """
 
 from typing import Annotated, Any, NamedTuple
@@ -28,7 +29,7 @@ Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 class Memory(NamedTuple):
     traces: Array  # [X, T]
     shared: Array  # [D], of the last observation
-    item: Array  # [X, P], the last one taken
+    item: Array  # [X, P], the last one taken; with slates, all that were on offer, [A, X, P]
     history: Any
 
 
@@ -91,7 +92,7 @@ class PPO(Agent):
         return weights, State(jnp.int32(0), zeros, zeros, jnp.zeros(()), jnp.zeros(()))
 
     def first_memory(self, weights: Any, observation: Observation) -> Memory:
-        item = describe_slate(observation, self.spec)[0]
+        item = describe_slate(observation, self.spec)[slice(None) if self.spec.slate_size > 1 else 0]
         traces, history = jnp.zeros((self.spec.num_contexts, TRACES)), self.network.history.empty(observation)
         return Memory(traces, observation.shared, jnp.zeros_like(item), history)
 
@@ -99,10 +100,16 @@ class PPO(Agent):
         self, weights: Any, memory: Memory, observation: Observation, key: Array, explore: Array
     ) -> tuple[Choice, Memory]:
         history, recall = self.network.history.step(weights["memory"], memory.history, observation)
-        traces, pairs, logits = self.network.bind({"params": weights})(memory, recall, observation)
-        action = jnp.argmax(logits + explore * jax.random.gumbel(key, logits.shape))
-        probs = jnp.where(explore, jax.nn.softmax(logits), jax.nn.one_hot(action, len(logits)))
-        return Choice(action, probs), Memory(traces, observation.shared, pairs[action], history)
+        traces, pairs, logits, hidden = self.network.bind({"params": weights})(memory, recall, observation)
+        noise = explore * jax.random.gumbel(key, (*self.spec.action_shape, len(logits)))
+        if self.spec.slate_size > 1:
+            action, logits = build_slate(weights["slates"], logits, hidden, noise)
+        else:
+            action = jnp.argmax(logits + noise)
+        probs = jnp.where(explore, jax.nn.softmax(logits), jax.nn.one_hot(action, self.spec.num_actions))
+        return Choice(action, probs), Memory(
+            traces, observation.shared, pairs if action.ndim else pairs[action], history
+        )
 
     def learn(
         self, weights: Any, state: State, episodes: Trajectory, key: Array
@@ -122,7 +129,7 @@ class PPO(Agent):
         )
         rewards = episodes.reward / (scale + 1e-20)
         per_update = count // _divisor(count, self.minibatches)
-        numbers = 8 * horizon * self.spec.num_actions * self.network.width
+        numbers = 8 * horizon * self.spec.num_actions * (self.network.width + self.spec.slate_size - 1)
         at_once = _divisor(per_update, NUMBERS_AT_ONCE // numbers)
 
         def replay(weights: Any, index: Array) -> tuple[Array, Array, Array]:
@@ -138,17 +145,18 @@ class PPO(Agent):
         def loss(weights: Any, index: Array) -> tuple[Array, dict[str, Array]]:
             logits, values, context_logits = replay(weights, index)
             assert episodes.probs is not None
-            taken, log_probs = (jnp.arange(horizon), episodes.action[index]), jax.nn.log_softmax(logits)
+            action, log_probs = episodes.action[index], jax.nn.log_softmax(logits)
+            taken = *jnp.indices(action.shape, sparse=True), action
             before = jnp.log(episodes.probs[(index, *taken)] + 1e-30)
-            ratio = jnp.exp(jnp.where(valid[index], log_probs[taken] - before, 0.0))
+            ratio = jnp.exp(jnp.where(valid[index], (log_probs[taken] - before).T, 0.0))
             clipped = jnp.clip(ratio, 1 - self.clip, 1 + self.clip)
             per_step = {
                 "policy_loss": -jnp.minimum(ratio * gains[index], clipped * gains[index]),
                 "value_loss": ((values - targets[index]) / spread) ** 2,
-                "entropy": -jnp.sum(jnp.exp(log_probs) * log_probs, axis=-1),
+                "entropy": -jnp.sum(jnp.exp(log_probs) * log_probs, axis=-1).T,
                 "context_loss": optax.softmax_cross_entropy_with_integer_labels(
                     context_logits, episodes.context[index]
-                ),
+                ).T,
             }
             losses = {
                 name: jnp.sum(part, where=valid[index]) / valid.sum(1).mean()
@@ -193,6 +201,29 @@ def advantages(
     return rlax.truncated_generalized_advantage_estimation(reward, discounts, lambdas, jnp.append(value, 0.0))
 
 
+def build_slate(weights: Any, logits: Array, hidden: Array, noise: Array) -> tuple[Array, Array]:
+    """The slate, and the logits at each of its positions, [k, A]."""
+
+    def pick(carry: tuple[Array, Array], given: tuple[Array, Array]) -> Any:
+        (open_logits, above), (position, noise) = carry, given
+        own = open_logits + hidden @ _query(weights, position, above)
+        item = jnp.argmax(own + noise)
+        return (open_logits.at[item].set(UNAVAILABLE_LOGIT), above + hidden[item]), (item, own)
+
+    return jax.lax.scan(pick, (logits, jnp.zeros_like(hidden[0])), (jnp.arange(len(noise)), noise))[1]
+
+
+def slate_logits(weights: Any, logits: Array, hidden: Array, slate: Array) -> Array:
+    """Those of `build_slate`, for a slate that is known."""
+    taken, shown = jax.nn.one_hot(slate, len(logits)), hidden[slate]
+    queries = jax.vmap(_query, (None, 0, 0))(weights, jnp.arange(len(slate)), jnp.cumsum(shown, 0) - shown)
+    return jnp.where(jnp.cumsum(taken, 0) > taken, UNAVAILABLE_LOGIT, logits) + queries @ hidden.T
+
+
+def _query(weights: Any, position: Array, above: Array) -> Array:
+    return weights["positions"][position] + above @ weights["above"] / (jnp.maximum(position, 1) * len(above))
+
+
 class Network(nn.Module):
     """Traces for each context, read by attention over the slate, and the `History` that `default` has too.
 
@@ -227,35 +258,58 @@ class Network(nn.Module):
         self.by_index = nn.Embed(
             self.spec.num_actions, self.width, embedding_init=nn.initializers.normal(0.5)
         )
+        if self.spec.slate_size > 1:
+            rows = {"positions": self.spec.slate_size, "above": self.width}
+            self.slates = self.param(
+                "slates", lambda key: {name: jnp.zeros((size, self.width)) for name, size in rows.items()}
+            )
 
-    def __call__(self, memory: Memory, recall: Any, observation: Observation) -> tuple[Array, Array, Array]:
-        """One step: the new traces, the slate's pairs and the policy's logits."""
+    def __call__(self, memory: Memory, recall: Any, observation: Observation) -> tuple[Array, ...]:
+        """One step: the new traces, the pairs, and the actions' logits and hidden units."""
         pairs = describe_slate(observation, self.spec)
-        traces = nn.sigmoid(self.decay) * memory.traces + self.event(memory.shared, memory.item, observation)
-        logits = self.heads(traces, recall, self.encode(pairs, observation), observation, jnp.int32(0))[0]
-        return traces, pairs, logits
+        item = memory.item[observation.last_action] if self.spec.slate_size > 1 else memory.item
+        traces = nn.sigmoid(self.decay) * memory.traces + self.event(memory.shared, item, observation)
+        logits, _, _, hidden = self.heads(
+            traces, recall, self.encode(pairs, observation), observation, jnp.int32(0)
+        )
+        return traces, pairs, logits, hidden
 
     def replay(self, of_history: Any, episodes: Trajectory, index: Array) -> tuple[Array, Array, Array]:
-        """`heads` at every step of one episode of a batch."""
+        """The first three of the `heads`, at every step of one episode of a batch."""
         seen, actions = jax.tree.map(lambda part: part[index], (episodes.observation, episodes.action))
         # Cut before it is picked, so that a fixed slate is not copied for every step.
         first = jax.tree.map(lambda part: part[:, 0][index], episodes.observation)
         if self.spec.slate_changes:
             pairs = jax.vmap(describe_slate, (0, None))(seen, self.spec)
-            items, encoded = pairs[jnp.arange(len(actions)), actions], jax.vmap(self.encode)(pairs, seen)
+            items, encoded = (
+                jax.vmap(lambda own, action: own[action])(pairs, actions),
+                jax.vmap(self.encode)(pairs, seen),
+            )
         else:
             pairs = describe_slate(first, self.spec)
             items, encoded = pairs[actions], self.encode(pairs, first)
         events = jax.vmap(self.event)(jnp.roll(seen.shared, 1, 0), jnp.roll(items, 1, 0), seen)
         decay = nn.sigmoid(self.decay)
         traces = jax.lax.scan(lambda old, new: (decay * old + new,) * 2, jnp.zeros_like(events[0]), events)[1]
-        return jax.vmap(self.heads, (0, 0, 0 if self.spec.slate_changes else None, 0, 0))(
+        heads = jax.vmap(self.heads, (0, 0, 0 if self.spec.slate_changes else None, 0, 0))
+        logits, values, context_logits, hidden = heads(
             traces, self.history.scan(of_history, seen), encoded, seen, actions
         )
+        if self.spec.slate_size > 1:
+            logits = jax.vmap(slate_logits, (None, 0, 0, 0))(self.slates, logits, hidden, actions)
+        return logits, values, context_logits
 
     def event(self, shared: Array, item: Array, following: Observation) -> Array:
         """What the last step adds to the traces, [X, T]. Dividing by √length gives all a like variance."""
         context, contexts = following.last_context, self.spec.num_contexts
+        if jnp.ndim(context):
+
+            def of_position(item: Array, action: Array, context: Array) -> Array:
+                return (action >= 0) * self.event(
+                    shared, item, following._replace(last_action=action, last_context=context)
+                )
+
+            return jax.vmap(of_position)(item, following.last_action, context).sum(0) / len(item) ** 0.5
         common = [item[context], _symlog(shared)]
         if _goes_by_index(following):
             common.append(self.by_index.embedding[following.last_action])
@@ -274,8 +328,8 @@ class Network(nn.Module):
 
     def heads(
         self, traces: Array, recall: Any, encoded: Array, seen: Observation, action: Array
-    ) -> tuple[Array, Array, Array]:
-        """The policy's logits, the value, and the logits of the context that follows `action`."""
+    ) -> tuple[Array, ...]:
+        """The policy's logits, the value, the logits of the context after `action`, and the actions' hidden units."""
         left = jnp.maximum(self.spec.horizon - seen.step, 1)
         share = left / self.spec.horizon
         squashed = _symlog(traces)
@@ -289,7 +343,10 @@ class Network(nn.Module):
         hidden = nn.relu(
             self.action_hidden(attended) + self.recalled_rows(recall.rows) + self.state_to_actions(state)
         )
-        logits, context_logits = self.policy(hidden)[:, 0], beliefs[:, 0]
+        logits, context_logits = (
+            self.policy(hidden)[:, 0],
+            jnp.broadcast_to(beliefs[:, 0], (*action.shape, len(beliefs))),
+        )
         if self.spec.contexts_follow_action:
             context_logits += self.action_contexts(hidden[action])
         if seen.available is not None:
@@ -301,7 +358,7 @@ class Network(nn.Module):
             nn.relu(self.value_hidden(jnp.concatenate([hidden.max(0), hidden.mean(0), state])))
         )[0]
         discounted = (1 - self.discount ** left.astype(float)) / jnp.maximum(1 - self.discount, 1e-30)
-        return logits, rate * jnp.where(self.discount == 1, left, discounted), context_logits
+        return logits, rate * jnp.where(self.discount == 1, left, discounted), context_logits, hidden
 
 
 def _goes_by_index(observation: Observation) -> bool:

@@ -63,4 +63,6 @@ def run(args: argparse.Namespace) -> None:
         say(f"warning: {sentence}")
     print(f"The advice is that of `{name}`, since {reason}.")
     users = counted(table.user.nunique(), "user")
-    print(f"Wrote the next action{'s' * bool(args.top)} for {users} to {args.out}.")
+    print(
+        f"Wrote the next action{'s' * (len(table) > table.user.nunique() or bool(args.top))} for {users} to {args.out}."
+    )

@@ -56,7 +56,7 @@ def run(args: argparse.Namespace) -> None:
     # What a user's code prints must not spoil `--json`.
     with contextlib.redirect_stdout(sys.stderr):
         env = build_env(config.env, load_source(config.env))
-        if (rows := args.episodes * env.spec.horizon) > MAX_ROWS:
+        if (rows := args.episodes * env.spec.horizon * env.spec.slate_size) > MAX_ROWS:
             raise InputError(
                 f"the log could have {rows:,} rows, and the limit is {MAX_ROWS:,}; lower --episodes"
             )

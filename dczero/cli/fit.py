@@ -18,6 +18,8 @@ _COLUMNS = {
     "time": "numbers or dates (default: the order of the rows)",
     "group": "the action's category",
     "propensity": "the chance with which the system took the action, for `dczero estimate`",
+    "slate": "the rows that were shown together",
+    "position": "their order in the slate",
 }
 
 

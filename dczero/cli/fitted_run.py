@@ -8,7 +8,7 @@ from dczero.config.train import TrainConfig
 from dczero.runs import run_folder
 from envs.errors import InputError
 
-_ROLES = "user", "action", "response", "episode", "time"
+_ROLES = "user", "action", "response", "episode", "time", "slate", "position"
 
 
 def add_fitted_run(parser: argparse.ArgumentParser, *more_roles: str) -> None:

@@ -23,7 +23,15 @@ _IGNORED_BY_FORECAST = (
 )
 _READ_BY_FORECAST = "learner.replay_ratio", "optimizer.learning_rate"
 _IGNORED_BY_SLATEQ = (
-    *("agent.recipe", "agent.optimism", "agent.learn_alpha", "agent.alpha", "agent.sigma", "ensemble.", "search."),
+    *(
+        "agent.recipe",
+        "agent.optimism",
+        "agent.learn_alpha",
+        "agent.alpha",
+        "agent.sigma",
+        "ensemble.",
+        "search.",
+    ),
     *("forecast.traces", "forecast.repeats", "forecast.imagine", "forecast.counts"),
 )
 _IGNORED_BY_OTHERS = (

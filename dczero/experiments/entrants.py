@@ -10,7 +10,10 @@ from envs.errors import InputError
 
 FIRST_SEED = 100  # the shipped agents were tuned on seeds below 10
 SEEDS = {"smoke": 2, "laptop": 3, "full": 10}
-_LABELS = {name: label for name, (_, label) in training.CONTENDERS.items()} | {"ppo": "PPO", "slateq": "SlateQ"}
+_LABELS = {name: label for name, (_, label) in training.CONTENDERS.items()} | {
+    "ppo": "PPO",
+    "slateq": "SlateQ",
+}
 
 
 @dataclasses.dataclass(frozen=True)

@@ -71,7 +71,9 @@ class RunPlan:
     def expected_seconds(self) -> float:
         """A first guess, which the runner corrects by this machine's pace."""
         config, evaluation = self.config, self.config.evaluation
-        playing, learning = _FORECAST if config.agent.is_of_default else _COSTS.get(config.agent.name, _DCZERO)
+        playing, learning = (
+            _FORECAST if config.agent.is_of_default else _COSTS.get(config.agent.name, _DCZERO)
+        )
         episodes = (config.steps // evaluation.every + 1) * evaluation.episodes + self.test_episodes
         # The tabular models have a few steps.
         played = config.steps + episodes * (config.env.horizon or 5)

@@ -41,7 +41,11 @@ def vector_bounds(env: Environment) -> tuple[np.ndarray, np.ndarray]:
         limits.append(
             _limits(name, stated.get(name, (0, 1) if is_boolean else (-np.inf, np.inf)), part.shape)
         )
-    limits.append(_limits("the past", (0, 1), (env.spec.slate_size * (env.spec.num_actions + env.spec.num_contexts) + 1,)))
+    limits.append(
+        _limits(
+            "the past", (0, 1), (env.spec.slate_size * (env.spec.num_actions + env.spec.num_contexts) + 1,)
+        )
+    )
     low, high = np.concatenate(limits, axis=1)
     return low, high
 

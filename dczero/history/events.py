@@ -22,6 +22,8 @@ class Events(NamedTuple):
     gap: Any  # the time since the row before, in usual gaps; 1 without a clock, and 0 within a moment
     first: Any  # whether it begins an episode
     covariates: Any = None  # [N, D], the features of the user and of the moment
+    position: Any = None  # in a slate, from 0
+    rivals: Any = None  # [N, ·], the sum of the profiles of the slate's other items; see `Tally.profile`
 
 
 class Rows(NamedTuple):

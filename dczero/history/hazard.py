@@ -28,6 +28,6 @@ def hazard(tally: Tally, weights: Weights, rows: Rows, usual: Array | np.ndarray
 
 def _inputs(tally: Tally, rows: Rows, usual: Array | np.ndarray) -> dict[str, Array]:
     history = [rows.features[..., tally.columns["anything"].ravel()], tally.code(rows.events)]
-    history += [part for name, part in tally.traits(rows.events).items() if name.startswith("of_")]
+    history += [part for name, part in tally.traits(rows.events).items() if name in ("of_item", "of_row")]
     logit = jax.scipy.special.logit(jnp.clip(usual, 1e-6, 1 - 1e-6))
     return {"usual": logit[..., None], "history": jnp.concatenate(history, axis=-1)}

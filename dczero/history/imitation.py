@@ -10,7 +10,7 @@ from jax import Array
 
 from dczero.history.dense import Draws, dense, new_layer
 from dczero.history.descent import Schedule, descend
-from dczero.history.events import Events, Rows, take
+from dczero.history.events import Events, Rows, moment_starts, take
 from dczero.history.neural import EMBEDDING, scales_of, standardised, trust_in
 from dczero.history.rung import Weights, look_up
 from dczero.history.tally import Counts, Tally
@@ -20,7 +20,7 @@ _WIDTH, _LANES, _CHECKED_BATCHES, _MOST_ROWS = 32, 128, 16, 200_000
 
 @dataclasses.dataclass(frozen=True)
 class Imitation:
-    """Its inputs are the part of the tally that no action has a say in, the last action and the features."""
+    """Its inputs are the part of the tally that no action has a say in, the last action, the features and the position."""
 
     tally: Tally
     memory_size = 0
@@ -47,14 +47,19 @@ class Imitation:
     def inputs(self, rows: Rows, most: int = _LANES * _CHECKED_BATCHES) -> Rows:
         """Of `most` rows, drawn at random."""
         chosen = np.random.RandomState(0).randint(len(rows.features), size=most)
-        last = np.where(rows.events.first, -1, np.roll(rows.events.action, 1))[chosen]
+        last = np.where(rows.events.first, -1, np.roll(rows.events.action, 1))[
+            moment_starts(rows.events)[chosen]
+        ]
         features = np.column_stack([rows.features[np.ix_(chosen, self._columns)], last.astype(np.float32)])
         return Rows(take(rows.events, chosen), features)
 
-    def log_probs(self, weights: Weights, counts: Counts, covariates: Array | None) -> Array:
+    def log_probs(
+        self, weights: Weights, counts: Counts, covariates: Array | None, position: Array | None = None
+    ) -> Array:
         """[A], after the history that a tally has counted."""
-        features = self.tally.read(counts, Events(0, 0, 0, 1.0, False))[self._columns]
-        return self._log_probs(weights, jnp.append(features, counts.last[0]), covariates)
+        event = Events(0, 0, 0, 1.0, False, covariates, position)
+        features = self.tally.read(counts, event)[self._columns]
+        return self._log_probs(weights, jnp.append(features, counts.last[0]), event)
 
     def is_rare(self, log_probs: Array) -> Array:
         """Whether an action has less than a tenth of an even chance."""
@@ -65,7 +70,7 @@ class Imitation:
         """For some `inputs`: each batch's log-loss, and the share of rows at which each action is rare."""
 
         def batch(rows: Rows) -> tuple[Array, Array]:
-            log_probs = self._log_probs(weights, rows.features, rows.events.covariates)
+            log_probs = self._log_probs(weights, rows.features, rows.events)
             return _loss(log_probs, rows.events.action).mean(), self.is_rare(log_probs).mean(0)
 
         batches = jax.tree.map(lambda part: part.reshape(-1, _LANES, *part.shape[1:]), rows)
@@ -73,18 +78,17 @@ class Imitation:
         return losses, rarely.mean(0)
 
     def training_losses(self, weights: Weights, memory: Array, rows: Rows) -> tuple[Array, Array]:
-        return memory, _loss(
-            self._log_probs(weights, rows.features, rows.events.covariates), rows.events.action
-        )
+        return memory, _loss(self._log_probs(weights, rows.features, rows.events), rows.events.action)
 
     @property
     def _columns(self) -> np.ndarray:
         return np.append(self.tally.columns["anything"], self.tally.columns["clock"][0])
 
-    def _log_probs(self, weights: Weights, inputs: Array, covariates: Array | None) -> Array:
+    def _log_probs(self, weights: Weights, inputs: Array, events: Events) -> Array:
         fixed, learnt, last = weights["fixed"], weights["learnt"], inputs[..., -1].astype(int)
         before = (last >= 0)[..., None] * look_up(fixed["trust"] * learnt["last"], last)
-        known = [] if covariates is None else [covariates]
+        known = [] if events.covariates is None else [events.covariates]
+        known += [jax.nn.one_hot(events.position, self.tally.positions)] if self.tally.positions else []
         hidden = jnp.concatenate([standardised(fixed, inputs[..., :-1]), before, *known], axis=-1)
         hidden = jnp.maximum(dense(learnt["hidden"], hidden), 0.0)
         again, group_of = dense(learnt["again"], hidden), jnp.asarray(fixed["group_of"])
@@ -98,7 +102,9 @@ class Imitation:
         draw, actions = Draws(jax.random.key(0)), self.tally.actions
         return {
             "last": draw(actions, EMBEDDING),
-            "hidden": new_layer(draw, len(self._columns) + EMBEDDING + self.tally.covariates, _WIDTH),
+            "hidden": new_layer(
+                draw, len(self._columns) + EMBEDDING + self.tally.covariates + self.tally.positions, _WIDTH
+            ),
             "choice": {"kernel": jnp.zeros((_WIDTH, actions)), "bias": jnp.zeros(actions)},
             "again": {"kernel": jnp.zeros((_WIDTH, 2)), "bias": jnp.zeros(2)},
         }

@@ -71,15 +71,12 @@ class Ledger(Part):
         return jnp.zeros((sum(moment.items.shape), len(self.decays) * (self.contexts + 1)))
 
     def effect(self, weights: None, state: Array, event: Moment) -> tuple[Array, Array]:
-        def added(action: Array, item: Array, context: Array) -> Array:
-            keys = jnp.append(jax.nn.one_hot(action, len(event.items)), item)
-            response = jax.nn.one_hot(context, self.contexts - 1)
-            outcome = jnp.concatenate([jnp.ones(1), response, event.last_reward[None]])
-            return keys[:, None] * jnp.tile(outcome, len(self.decays))
-
-        last, goes_on = (event.last_action, event.last_item, event.last_context), event.step > 0
-        each = _pooled(jax.vmap(added)(*last), event.last_action) if event.last_action.ndim else added(*last)
-        return goes_on * np.repeat(self.decays, self.contexts + 1), goes_on * each
+        action, goes_on = event.last_action, event.step > 0
+        keys = jnp.concatenate([jax.nn.one_hot(action, len(event.items)), event.last_item], -1)
+        response, one = jax.nn.one_hot(event.last_context, self.contexts - 1), jnp.ones((*action.shape, 1))
+        outcome = jnp.tile(jnp.concatenate([one, response, one * event.last_reward], -1), len(self.decays))
+        added = (_shares(action) * keys.T) @ outcome if action.ndim else keys[:, None] * outcome
+        return goes_on * np.repeat(self.decays, self.contexts + 1), goes_on * added
 
     def read(self, state: Array, items: Array, places: Any = slice(None)) -> Array:
         """[A, R], or only some `places` of that."""
@@ -135,13 +132,21 @@ class Memory:
             last = [moment.last_item, response, moment.last_reward[None], rows[moment.last_action] / 4]
             # An action that was never taken adds nothing, so leaving some of those out changes nothing.
             own = rows[:, : self.own_width]
-            totals, index = squash(jnp.sum(own / (1 + jnp.abs(own)), axis=0)) / 2, moment.ids[moment.last_action]
+            totals, index = (
+                squash(jnp.sum(own / (1 + jnp.abs(own)), axis=0)) / 2,
+                moment.ids[moment.last_action],
+            )
         else:
-            by_response = _pooled(response[:, :, None] * moment.last_item[:, None], moment.last_action)
+            by_response = (_shares(moment.last_action) * response.T) @ moment.last_item
             last = [by_response.ravel(), response.ravel(), moment.last_reward[None]]
             own, by_feature = jnp.split(ledger, [len(moment.items)])
             table = by_feature if moment.items.size else own
-            totals = squash(jnp.append(own.sum(0), table.ravel()[: table.size * (table.size <= LARGEST_WHOLE_TABLE)])) / 2
+            totals = (
+                squash(
+                    jnp.append(own.sum(0), table.ravel()[: table.size * (table.size <= LARGEST_WHOLE_TABLE)])
+                )
+                / 2
+            )
             index = moment.last_action * self._responses_by_index + moment.last_context
         clock = jnp.stack([2 * moment.step / self.spec.horizon - 1, 2.0 * (moment.step == 0)])
         inputs = jnp.concatenate([moment.shared, clock, (moment.step > 0) * jnp.concatenate(last)])
@@ -169,7 +174,7 @@ class Memory:
         hidden = dense(weights["input"], digest.inputs)
         if "index" in weights:
             last = weights["index"][digest.last]
-            hidden += (digest.step > 0) * (_pooled(last, digest.last) if digest.last.ndim else last)
+            hidden += (digest.step > 0) * (_shares(digest.last) @ last if digest.last.ndim else last)
         # Half linear, so that sums and delays of the inputs are within easy reach.
         return Input(jnp.maximum(2 * hidden, hidden), digest.step * (self.kind != "last_step"))
 
@@ -179,6 +184,6 @@ class Memory:
         return Recall(jnp.concatenate(state), digest.rows)
 
 
-def _pooled(values: Array, slate: Array) -> Array:
-    """Over a slate's positions, at a size that hardly grows with k. A position with -1 was left empty."""
-    return jnp.sum((slate >= 0).reshape(-1, *[1] * (values.ndim - 1)) * values, 0) / len(slate) ** 0.5
+def _shares(slate: Array) -> Array:
+    """Of its positions in a sum whose size hardly grows with k. A position with -1 was left empty."""
+    return (slate >= 0) / len(slate) ** 0.5

@@ -21,7 +21,7 @@ from dczero.history.rung import Rung, TrainingData, Weights, look_up, row_losses
 
 EMBEDDING = 8
 VALIDATION_ROWS, _STRETCHES = 6 * CHUNK_ROWS, 12
-_READ = "of_row", "of_item"  # a network finds their products itself
+_READ = "of_row", "of_item", "of_position", "of_rivals"  # a network finds their products itself
 _ROWS_FOR_TRUST = 1000  # an id with this many rows has half of its embedding
 
 

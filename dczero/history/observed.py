@@ -52,5 +52,10 @@ class History:
 
     def _moment(self, seen: Observation, last_items: Array) -> Moment:
         ids, action = jnp.arange(self.spec.num_actions), jnp.asarray(seen.last_action)
-        last = action, last_items[action], jnp.asarray(seen.last_context), squash(jnp.asarray(seen.last_reward))
+        last = (
+            action,
+            last_items[action],
+            jnp.asarray(seen.last_context),
+            squash(jnp.asarray(seen.last_reward)),
+        )
         return Moment(squash(seen.shared), self._items(seen), ids, jnp.asarray(seen.step), *last)

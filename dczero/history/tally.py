@@ -18,7 +18,7 @@ from dczero.history.events import Events, at_start_of_moment, in_chunks, steps_o
 
 MOST_EVENTS = 48  # pairs of a kind of action and a response that get traces of their own
 _DECAYS, _FEW_DECAYS = (0.0, 0.5, 0.75, 0.9, 0.97, 0.995), (0.0, 0.8, 0.98)
-_MANY_RESPONSES, _MOST_PRODUCTS = 16, 128
+_MANY_RESPONSES, _MOST_PRODUCTS, _MOST_RIVALS = 16, 128, 64
 
 
 class Ledger(NamedTuple):
@@ -49,6 +49,7 @@ class Tally:
     spans: tuple[float, ...] = ()  # of the traces that fade with elapsed time, in usual gaps
     covariates: int = 0  # the inputs that a row's features make
     items: bytes = b""  # those of the actions, [A, P] in float32; an array could not be hashed
+    positions: int = 0  # of a slate; 0 without slates
 
     @property
     def decays(self) -> np.ndarray:
@@ -80,6 +81,17 @@ class Tally:
             self.actions, len(self.items) // 4 // self.actions
         )
 
+    def profile(self, event: Events) -> Array:
+        """What an item is to its rivals in a slate: itself if the actions are few, and else its group and features."""
+        if self.actions <= _MOST_RIVALS:
+            return jax.nn.one_hot(event.action, self.actions)
+        inputs = (
+            jnp.asarray(self.item_inputs[:, :_MOST_RIVALS]).at[event.action].get(mode="fill", fill_value=0)
+        )
+        return jnp.concatenate(
+            [jax.nn.one_hot(event.group, self.groups * (self.groups <= _MOST_RIVALS)), inputs], -1
+        )
+
     def traits(self, event: Events) -> dict[str, Array]:
         """What is known without any history: features of the row and of the item, and how they match."""
         traits = {}
@@ -90,11 +102,18 @@ class Tally:
             for name, other in ("by_kind", self.kind(event)), ("by_item", traits.get("of_item")):
                 if other is not None and 0 < self.covariates * other.shape[-1] <= _MOST_PRODUCTS:
                     traits[name] = (own[..., None] * other[..., None, :]).reshape(*own.shape[:-1], -1)
+        if self.positions:
+            traits["of_position"] = jax.nn.one_hot(event.position, self.positions)
+            if (rivals := jnp.asarray(event.rivals, float)).shape[-1]:
+                traits["of_rivals"] = jnp.concatenate(
+                    [rivals, jnp.sum(rivals * self.profile(event), -1, keepdims=True)], -1
+                )
         return traits
 
     @functools.cached_property
     def trait_widths(self) -> dict[str, int]:
-        shapes = jax.eval_shape(lambda: self.traits(Events(0, 0, 0, 1.0, True, jnp.zeros(self.covariates))))
+        event = Events(0, 0, 0, 1.0, True, np.zeros(self.covariates), 0)
+        shapes = jax.eval_shape(lambda: self.traits(event._replace(rivals=self.profile(event))))
         return {name: part.size for name, part in shapes.items()}
 
     def empty(self, longest: int, actions: int = 0, groups: int = 0) -> Counts:
@@ -160,7 +179,8 @@ class Tally:
         return in_chunks(self._scan, (counts, None if events.gap.all() else (counts, np.float32(1))), events)
 
     def empty_for(self, events: Events) -> Counts:
-        sizes = steps_of(events.first).max() + 1, events.action.max() + 1, events.group.max() + 1
+        rows = (steps_of(events.first).max() + 1) * events.action[0].size  # each may be a whole slate
+        sizes = rows, events.action.max() + 1, events.group.max() + 1
         # Rounded up, so that the parts of one log share a compiled program.
         longest, *ids = (4 ** math.ceil(math.log(size, 4) + 1e-9) for size in sizes)
         known = self.actions, self.groups

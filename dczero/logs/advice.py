@@ -16,18 +16,34 @@ from dczero.logs.ensemble import Past
 from dczero.logs.following import Follower, Turn, Walk, mention_unknowns, turns_of
 from dczero.logs.log import Log
 from dczero.logs.simulator import FitEnv
+from dczero.logs.slates import by_slate
 from envs.errors import InputError
 
 
 def advise(
     follower: Follower, env: FitEnv, log: Log, say: Callable[[str], None], top: int | None = None
 ) -> pd.DataFrame:
-    """`user` and `action`, in the log's ids; for the `top` few, `rank` and `score` too.
+    """`user` and `action`, in the log's ids; for the `top` few, `rank` and `score` too; for slates, `position`.
 
     The policy is shown each user's whole latest episode.
     """
     if log.doubt:
         raise InputError(log.doubt)
+    if positions := log.vocabulary.positions:
+        if top:
+            raise InputError("--top ranks single actions, and this run's advice is a whole slate")
+        turns = _turns(env, _with_questions(by_slate(log), say))
+        slates = Walk(env, follower, lambda choose, available, *_: choose(available).action)(turns)[
+            turns.is_asked
+        ]
+        users, places = np.repeat(log.users, len(positions)), np.tile(positions, len(slates))
+        return pd.DataFrame(
+            {
+                "user": users,
+                "position": places,
+                "action": np.array(log.vocabulary.actions, object)[slates.ravel()],
+            }
+        )
     count = min(top or 1, env.spec.num_actions)
 
     def ranked(choose: Callable[[Array], Choice], available: Array, past: Past, turn: Turn, _: Any) -> Array:
@@ -62,11 +78,13 @@ def _with_questions(log: Log, say: Callable[[str], None]) -> Log:
         # Without a row for the present, the latest features stand.
         latest = pd.DataFrame(covariates.astype(np.float32), log.user).groupby(level=0).last()
         covariates = pd.concat([latest, log.now]).groupby(level=0).last().to_numpy(np.float16)
-    blank, is_new = np.zeros_like(users, np.int32), ~np.isin(users, log.user)
+    blank, is_new = np.zeros((len(users), *log.events.action.shape[1:]), np.int32), ~np.isin(users, log.user)
     questions = Events(blank, blank, blank, np.ones(len(users), np.float32), is_new, covariates)
     joined = jax.tree.map(lambda *parts: np.concatenate(parts), (log.events, log.user), (questions, users))
     events, user = take(joined, np.argsort(joined[1], kind="stable"))
-    return dataclasses.replace(log, events=events, user=user, time=None, propensity=None, amount=None)
+    return dataclasses.replace(
+        log, events=events, user=user, time=None, propensity=None, amount=None, slate=None
+    )
 
 
 def _turns(env: FitEnv, log: Log) -> Turn:

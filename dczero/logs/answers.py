@@ -21,6 +21,7 @@ def answers(report: dict[str, Any]) -> list[str]:
         lines += [_memory(report), *(own or map(_effect, report["effects"].items()))]
         lines += [f"What was shown acts on later steps: {_moves(report['shown'])}."] * bool(report["shown"])
     return [
+        *([_positions(report["positions"])] if "positions" in report else []),
         *lines,
         _endings(report["simulator"]),
         _simulator(report["simulator"]),
@@ -41,7 +42,8 @@ def unknowns_in_words(report: dict[str, Any]) -> list[str]:
 
 def sizes_in_words(report: dict[str, Any]) -> str:
     sizes = report["log"]
-    counts = (counted(sizes[f"{unit}s"], unit) for unit in ("row", "user", "episode", "action"))
+    units = "row", *["slate"] * ("slates" in sizes), "user", "episode", "action"
+    counts = (counted(sizes[f"{unit}s"], unit) for unit in units)
     return f"{', '.join(counts)}, {counted(len(sizes['responses']), 'response')} to predict."
 
 
@@ -53,6 +55,22 @@ def ladder_table(report: dict[str, Any]) -> tuple[str, list[str], list[list[str]
     ]
     title = f"On {counted(report['log']['held_out_users'], 'held-out user')}, with 95% intervals over users"
     return title, ["rung", "log-loss", "AUC"], rows
+
+
+def steps_in(report: dict[str, Any]) -> int:
+    return report["log"].get("slates", report["log"]["rows"])
+
+
+def _positions(found: dict[str, Any]) -> str:
+    first, *others = found["effects"]
+    each = [
+        f"{own['relative']:.2f} at {own['position'][:40]}{_between(own['interval'], '.2f')}" for own in others
+    ]
+    return (
+        f"The effect of position: at {first['position'][:40]}, an item gets another response than "
+        f"{found['commonest'][:40]!r} with a chance of {first['rate']:.3g}. That chance is multiplied by "
+        f"{', '.join(each[:9])}{', and so on' * (len(each) > 9)}."
+    )
 
 
 def _spell(value: float | None, interval: list[float] | None) -> str:
@@ -71,8 +89,10 @@ def _order(report: dict[str, Any]) -> str:
             f"The order is unknown in {counted(unordered, 'episode')}, whose rows all have one time. "
             "If the file has them in order, leave out --time."
         )
-    if report["log"]["rows"] == report["log"]["episodes"]:
-        return "Each episode has one row, so the log has no history."
+    if steps_in(report) == report["log"]["episodes"]:
+        return (
+            f"Each episode has one {'slate' if 'positions' in report else 'row'}, so the log has no history."
+        )
     if report["order_matters"]:
         return (
             f"The order matters: shuffling each user's rows raises the log-loss by {gain['estimate']:.3f}"
@@ -85,17 +105,18 @@ def _order(report: dict[str, Any]) -> str:
 
 
 def _memory(report: dict[str, Any]) -> str:
+    unit = "row" if "positions" in report else "step"  # the past fades with each item of a slate
     if (alpha := report["alpha"]) is None:
         steps, longest = report["memory"]["steps"], report["memory"]["longest"]
         reach = (
-            f"a memory of {counted(steps, 'step')} will do"
+            f"a memory of {counted(steps, unit)} will do"
             if steps
-            else f"a memory of {counted(longest, 'step')} is too short"
+            else f"a memory of {counted(longest, unit)} is too short"
         )
         return f"For a linear model to predict as well as with all history, {reach}. No α fits this log."
     length, *ends = (1 / (1 - alpha[key]) for key in ("estimate", "low", "high"))
     return (
-        f"The memory is about {length:,.1f} steps long{_between(ends, ',.1f')}, which is 1 / (1 - α) for "
+        f"The memory is about {length:,.1f} {unit}s long{_between(ends, ',.1f')}, which is 1 / (1 - α) for "
         f"α = {alpha['estimate']:.3f}{_between([alpha['low'], alpha['high']], '.3f')}."
     )
 

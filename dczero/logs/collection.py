@@ -29,20 +29,23 @@ _EPISODES_AT_ONCE = 256
 class Ids(NamedTuple):
     actions: np.ndarray
     responses: np.ndarray
+    positions: np.ndarray
 
 
 def ids_of(env: Environment) -> Ids:
     """A fit has its log's. Any other environment has numbers."""
     if isinstance(env, FitEnv):
         vocabulary = env.description.vocabulary
-        return Ids(np.array(vocabulary.actions, object), np.array(vocabulary.responses, object))
-    return Ids(np.arange(env.spec.num_actions), np.arange(env.spec.num_contexts))
+        return Ids(*(np.array(getattr(vocabulary, name), object) for name in Ids._fields))
+    return Ids(
+        np.arange(env.spec.num_actions), np.arange(env.spec.num_contexts), np.arange(env.spec.slate_size)
+    )
 
 
 def collect(
     env: Environment, actor: Actor, episodes: int, seed: int, report: Callable[[int], None]
 ) -> pd.DataFrame:
-    """A row for each step. The episodes are those on which `dczero evaluate` scores.
+    """A row for each step, or for each item of a slate. The episodes are those on which `dczero evaluate` scores.
 
     The actor's `extras` are the chance of its action, or None if that is unknown.
     """
@@ -57,7 +60,7 @@ def collect(
         )
         item = jax.vmap(lambda seen, action: item_vectors(read_slate(seen), env.spec.num_actions)[action])
         shown = {"observation": seen.shared, "item": item(seen, episode.action)}
-        shown = {name: part for name, part in shown.items() if part.shape[1] <= MOST_INPUTS}
+        shown = {name: part for name, part in shown.items() if part.shape[-1] <= MOST_INPUTS}
         happened = episode.action, episode.context, episode.reward, episode.extras, shown
         return happened, episode.valid, first_fault(trace.fault, episode.action)
 
@@ -73,13 +76,20 @@ def collect(
         report(min(first + size, episodes))
     happened, valid, faults = jax.tree.map(lambda *parts: np.concatenate(parts)[:episodes], *batches)
     refuse_faults(env.spec, faults, "the policy")
-    (user, step), ids = np.nonzero(valid), ids_of(env)
+    (user, step), ids, positions = np.nonzero(valid), ids_of(env), env.spec.slate_size
     action, context, reward, chance, shown = take(happened, valid)
-    columns = {"action": ids.actions[action], "response": ids.responses[context], "reward": reward}
-    columns |= {} if chance is None else {"propensity": np.minimum(chance, 1)}
+    slate, position = np.divmod(np.arange(action.size), positions)
+    columns = {"user": user[slate], "step": step[slate]}
+    columns |= {"slate": slate, "position": ids.positions[position]} if positions > 1 else {}
+    columns |= {"action": ids.actions[action.ravel()], "response": ids.responses[context.ravel()]}
+    columns["reward"] = np.where(position == 0, reward[slate], 0)
+    columns |= (
+        {} if chance is None or np.isnan(chance).any() else {"propensity": np.minimum(chance, 1).ravel()}
+    )
     for name, part in sorted(shown.items(), reverse=True):
+        part = part[slate] if name == "observation" else part.reshape(len(slate), part.shape[-1])
         columns |= {f"{name}_{place}": values for place, values in enumerate(part.T)}
-    return pd.DataFrame({"user": user, "step": step} | columns)
+    return pd.DataFrame(columns)
 
 
 def logging_reference(env: Environment, name: str, share: float) -> Actor:
@@ -91,12 +101,12 @@ def logging_reference(env: Environment, name: str, share: float) -> Actor:
         def choose(memory: None, state: State, key: Array) -> tuple[Choice, None]:
             available, own = env.observe(state).available, policy(key, state)
             coin, draw = jax.random.split(jax.random.fold_in(key, 1))
-            other = random_action(draw, env.spec.num_actions, available)
+            other = random_action(draw, env.spec, available)
             action = jnp.where(jax.random.bernoulli(coin, share), other, own)
             even = 1 / jnp.float32(env.spec.num_actions if available is None else available.sum())
             if name == "random":
-                chance = even
-            elif isinstance(env, FitEnv) and name == "logged":
+                chance = jnp.full(action.shape, even)
+            elif isinstance(env, FitEnv) and name == "logged" and not action.ndim:
                 chance = jax.nn.softmax(env.reference_scores(name, state.world))[action]
             elif reached_outputs(jax.make_jaxpr(lambda key: policy(key, state))(key).jaxpr, {0}):
                 return Choice(action), None  # it draws, by chances that it does not tell
@@ -123,4 +133,8 @@ def logging_agent(actor: Actor) -> Actor:
 
 
 def chance_of(choice: Choice) -> Array | None:
-    return None if choice.probs is None else choice.probs[choice.action]
+    """In a slate, a log needs an item's chance whatever is above it. That is NaN unless the slate was certain."""
+    if choice.probs is None:
+        return None
+    chance = jnp.take_along_axis(choice.probs, jnp.asarray(choice.action)[..., None], -1)[..., 0]
+    return jnp.where(chance.min() > 1 - 1e-6, chance, jnp.nan) if chance.ndim else chance

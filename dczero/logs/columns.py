@@ -10,12 +10,12 @@ from envs.tables.header import Wanted, called, place_of
 
 MAX_ROWS, MAX_ACTIONS, MAX_RESPONSES = 10_000_000, 50_000, 100
 MAX_PAIRS = 500_000  # actions times responses
-ROLES = "user", "action", "response", "episode", "time", "group", "propensity"
+ROLES = "user", "action", "response", "episode", "time", "group", "propensity", "slate", "position"
 
 
 @dataclasses.dataclass(frozen=True)
 class LogColumns(Wanted):
-    user: str | None  # without it, each row is a user
+    user: str | None  # without it, each row is a user, or each slate
     action: str
     response: str
     episode: str | None = None
@@ -26,6 +26,8 @@ class LogColumns(Wanted):
     propensity: str | None = None
     features: tuple[str, ...] = ()
     numeric: bool = False  # whether the response is a number
+    slate: str | None = None  # the rows that were shown together
+    position: str | None = None
 
     def __post_init__(self) -> None:
         for role in "action", "response":
@@ -39,6 +41,12 @@ class LogColumns(Wanted):
             raise InputError(
                 f"the column {name!r} tells of the action, and a feature must be known before it"
             )
+        if self.position and not self.slate:
+            raise InputError(
+                "--position needs --slate; if the rows were not shown together, name it in --features"
+            )
+        if self.position and self.position in (*self.features, self.slate, self.action):
+            raise InputError(f"the column {self.position!r} is named for two roles")
         if self.episode and not self.user:
             raise InputError("--episode needs --user; if the log has only episodes, name them as --user")
         if self.numeric and self.blank and not re.fullmatch(r"[-+]?\d{1,15}(\.\d+)?", self.blank):

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dczero.history.events import Rows, steps_of, take
+from dczero.history.events import Rows, take
 from dczero.history.hazard import fit_hazard, hazard
 from dczero.history.rung import Weights
 from dczero.history.tally import Tally
@@ -30,7 +30,7 @@ def find_endings(log: Log) -> Endings:
     """The horizon is the step by which most users who came back have left, unless a response made them."""
     count, events = len(log.vocabulary.responses), log.events
     # An episode ends after a moment, and any of its rows may have been the cause.
-    moment, steps = np.cumsum(events.gap > 0) - 1, steps_of(events.first)
+    moment, steps = np.cumsum(events.gap > 0) - 1, log.steps
     last, closes = np.roll(events.first, -1), np.roll(events.gap > 0, -1)
     ends, at = last[closes][moment], steps[closes][moment]
     watched = _watched(log)
@@ -43,8 +43,12 @@ def find_endings(log: Log) -> Endings:
     staying = (rows - ended).sum(1) / np.maximum(rows @ (1 - usual), 1e-9)
     by_response = (causes * np.clip(1 - staying, 0, 1))[:count]
 
-    # By single rows, since the simulator's steps are.
-    others = watched & ~np.isin(moment, moment[causes[np.minimum(events.response, count)]])
+    # By single rows or slates, since the simulator's steps are.
+    others = (
+        watched
+        & np.roll(log.leads, -1)
+        & ~np.isin(moment, moment[causes[np.minimum(events.response, count)]])
+    )
     by_step = np.bincount(steps, last & others) / np.maximum(np.bincount(steps, others), 1)
     left = 1 - np.cumprod(1 - by_step[1:])
     horizon = min(2 + int(np.searchsorted(left, _LEFT_BY_THE_HORIZON - 1e-9)), len(by_step), LONGEST_HORIZON)
@@ -55,11 +59,19 @@ def find_endings(log: Log) -> Endings:
 
 def history_in_leaving(tally: Tally, rows: Rows, log: Log, endings: Endings, checks: slice) -> Weights | None:
     """The weights of a hazard, if it predicts the rows of `checks` clearly better than `endings` do."""
-    steps, left = steps_of(log.events.first), np.roll(log.events.first, -1)
+    steps, left = log.steps, np.roll(log.events.first, -1)
     by_step = np.append(endings.by_step, 0)[np.minimum(steps, len(endings.by_step))]
     by_response = np.append(endings.by_response, 0)[np.minimum(log.events.response, tally.predicted)]
-    usual = (1 - (1 - by_step) * (1 - by_response)).astype(np.float32)
-    counted = _watched(log) & log.predicted & (steps < endings.horizon - 1) & (usual > 0) & (usual < 1)
+    staying = np.multiply.reduceat(1 - by_response, np.flatnonzero(log.leads))[np.cumsum(log.leads) - 1]
+    usual = (1 - (1 - by_step) * staying).astype(np.float32)
+    counted = (
+        _watched(log)
+        & np.roll(log.leads, -1)
+        & log.predicted
+        & (steps < endings.horizon - 1)
+        & (usual > 0)
+        & (usual < 1)
+    )
     is_check = np.zeros(len(log), bool)
     is_check[checks] = True
     if min(np.sum(counted & left & part) for part in (is_check, ~is_check)) < _FEWEST_ENDINGS:
@@ -73,9 +85,9 @@ def history_in_leaving(tally: Tally, rows: Rows, log: Log, endings: Endings, che
 
 def _watched(log: Log) -> np.ndarray:
     """[N]: whether the log goes on for long enough after a row to show that the user did not come back."""
-    if log.time is None or log.events.first.all():
+    if log.time is None or not (follows := log.leads & ~log.events.first).any():
         return np.ones(len(log), bool)
-    pause = np.quantile(np.diff(log.time, prepend=0)[~log.events.first], _LONG_PAUSE)
+    pause = np.quantile(np.diff(log.time, prepend=0)[follows], _LONG_PAUSE)
     return log.time <= log.time.max() - pause
 
 

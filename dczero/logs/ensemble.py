@@ -62,9 +62,9 @@ class Ensemble:
         memories, uses = jax.tree.map(lambda part: part * ~first, (past.memories, past.uses))
         return past._replace(counts=self.tally.begun(past.counts, first), memories=memories, uses=uses)
 
-    def logits(self, past: Past, event: Events) -> Array:
-        """[B, R], of the event's response."""
-        rows = Rows(event, self.tally.read(past.counts, event))
+    def logits(self, past: Past, event: Events, gap: Array | None = None) -> Array:
+        """[B, R], of the event's response. `gap` is that before its moment, if other rows share that."""
+        rows = Rows(event, self.tally.read(past.counts, event if gap is None else event._replace(gap=gap)))
         return jax.vmap(self.rung.logits, (0, 0, None))(self.weights, past.memories, rows)
 
     def after(self, past: Past, event: Events) -> Past:
@@ -94,15 +94,15 @@ class Ensemble:
         # A count of an item that is known by its features alone was always 0.
         return jnp.any((counts > 2 * self._largest + 0.5) & (self._largest > 0))
 
-    def logged_log_probs(self, past: Past) -> Array:
+    def logged_log_probs(self, past: Past, position: Array | None = None) -> Array:
         """[A], of the policy that made the log."""
-        return self.imitation.log_probs(self.logged, past.counts, past.covariates)
+        return self.imitation.log_probs(self.logged, past.counts, past.covariates, position)
 
 
 def tally_for(vocabulary: Vocabulary, spans: tuple[float, ...], items: np.ndarray | None = None) -> Tally:
     predicted, width = len(vocabulary.responses), sum(each.width for each in vocabulary.features)
     sizes = len(vocabulary.actions), len(vocabulary.groups), predicted + len(vocabulary.given), predicted
-    return Tally(*sizes, spans, width, b"" if items is None else items.tobytes())
+    return Tally(*sizes, spans, width, b"" if items is None else items.tobytes(), len(vocabulary.positions))
 
 
 def named_arrays(tree: Weights) -> dict[str, np.ndarray]:

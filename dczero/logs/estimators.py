@@ -15,7 +15,7 @@ import numpy as np
 
 EVEN_SHARE = 0.5  # of the episodes; weights that are worth fewer are smoothed
 _FEWEST_EPISODES = 3  # smoothed weights that are worth fewer would only add noise, and fitted Q stands alone
-_ROWS_FOR_AN_INPUT, _RIDGE = 12, 1.0
+_ROWS_FOR_AN_INPUT, _RIDGE, _RIDGE_ROWS = 12, 1.0, 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +27,8 @@ class Steps:
     ratio: np.ndarray  # [N], the policy's chance of the logged action over the log's
     # From n rows to Q's inputs, [n, F], the most telling first: for the logged action and for the policy's.
     inputs: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+    # [N], for slates: the mean of the positions' own ratios. Unlike `ratio`, it shows what the log lacks.
+    matched: np.ndarray | None = None
 
     @functools.cached_property
     def episode(self) -> np.ndarray:
@@ -57,6 +59,32 @@ class Worth(NamedTuple):
     # The variance if the errors were as large where the weights are as elsewhere. With rare rewards, the few
     # steps that count may all have paid nothing.
     usual_variance: float
+
+
+def slate_ratios(
+    logged: np.ndarray, chosen: np.ndarray, propensity: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """`ratio` and `matched`, from [N, k]. A propensity is that of an item at its position, and -1 an empty one.
+
+    This is the pseudo-inverse estimator (Swaminathan et al., 2017), which is right where each position adds its
+    own part to a slate's worth. If a log fills its positions independently, the ratio is 1 + Σ (ρ - 1), over the
+    positions' own ratios ρ. Real logs do not, so those are corrected until the weighted log does as the policy
+    does: its item is at each position, at no other, and what the log prefers in its place is gone.
+    """
+    shown = logged >= 0
+    matches = shown & (logged == chosen)
+    moved = shown & ~matches & (logged[:, :, None] == chosen[:, None]).any(2)
+    preferred = np.sum(shown * ~matches * propensity, 1)
+    tests = np.column_stack([np.ones(len(logged)), matches, moved.sum(1), preferred])
+    terms = np.column_stack([tests[:, 0], matches / propensity, np.sum(moved / propensity, 1), preferred])
+    ratio = 1 + np.sum(matches / propensity - shown, 1)
+    lack = np.concatenate([[len(logged)], shown.sum(0), [0, 0]]) - tests.T @ ratio
+    products = tests.T @ terms
+    # The ridge is worth a few rows, so a position with hardly any match is left as it is.
+    ridge = _RIDGE_ROWS * (np.diag(products) + 1) / (np.count_nonzero(tests, 0) + 1)
+    return ratio + terms @ np.linalg.lstsq(products + np.diag(ridge), lack)[0], np.sum(
+        matches / propensity, 1
+    ) / shown.sum(1)
 
 
 def importance_sampling(steps: Steps) -> Worth:

@@ -54,7 +54,9 @@ def weigh_evidence(judge: Judge, log: Log, say: Callable[[str], None]) -> dict[s
         "lead": {"mean": lead["value"], "low": lead["low"], "high": lead["high"]},
         "verdict": support["agent"].verdict(lead),
         "myopic_verdict": support["myopic"].verdict(leads["myopic"]),
-        "method": "doubly_robust" + ", with estimated propensities" * (log.propensity is None),
+        "method": "doubly_robust"
+        + ", by position" * bool(log.vocabulary.positions)
+        + ", with estimated propensities" * (log.propensity is None),
         "effective_users": support["agent"].effective_users,
         "users_needed": _users_needed(lead["value"], variance),
         "methods": {
@@ -82,8 +84,9 @@ class _Support:
         share = (worth.weights.sum() + lost) / (np.sum(worth.weights**2) + lost * len(user))
         self.effective_users = float(users * np.clip(share, 0, 1))
         # Ratios have the mean 1, less the chance of the actions that the log would never take.
-        error = _variance((steps.ratio - steps.ratio.mean()) / len(steps.ratio), user[steps.episode]) ** 0.5
-        self.lacking = float(max(1 - steps.ratio.mean() - _CLEAR * error, 0))
+        ratio = steps.ratio if steps.matched is None else steps.matched
+        error = _variance((ratio - ratio.mean()) / len(ratio), user[steps.episode]) ** 0.5
+        self.lacking = float(max(1 - ratio.mean() - _CLEAR * error, 0))
         # A few users cannot show their own spread. What none of n did may still happen three times in n.
         self._is_thin = self.effective_users < FEWEST_EFFECTIVE_USERS
         unseen = max(self.lacking, worth.lost, self._is_thin * 3 / max(self.effective_users, 3))

@@ -51,6 +51,10 @@ def limits(result: dict[str, Any]) -> list[str]:
     lines = []
     if not result["log"]["has_propensities"]:
         lines.append("No propensities were given, so the logged policy was estimated from the log.")
+    if "by position" in result["method"]:
+        lines.append(
+            "Slates are matched position by position. What items do only together counts as far as the fit knows it."
+        )
     if result["effective_users"] < FEWEST_EFFECTIVE_USERS:
         lines.append("The log has too little of what the policy does, or of where that leads, for a verdict.")
     if (share := result["unsupported"]) >= 0.005:

@@ -46,6 +46,7 @@ class Vocabulary(NamedTuple):
     features: tuple[Feature, ...] = ()
     item_features: tuple[Feature, ...] = ()
     edges: tuple[float, ...] = ()  # between the classes of a numeric response
+    positions: tuple[str, ...] = ()  # of a slate, from the top
 
 
 class Description(pydantic.BaseModel):

@@ -42,16 +42,16 @@ class Follower(NamedTuple):
         def act(memory: None, past: Past, seen: Observation, key: Array) -> tuple[Choice, None]:
             scores = env.reference_scores(name, past)
             offered = jnp.where(True if seen.available is None else seen.available, scores, -jnp.inf)
-            if name == "myopic":
-                return Choice(offered.argmax(), None, {"q": scores}), None
-            action = jax.random.categorical(key, offered)
+            action = env.reference_choice(name, offered, key)
+            if name == "myopic" or action.ndim:
+                return Choice(action, None, {"q": scores}), None
             return Choice(action, jax.nn.softmax(offered), {"q": jax.nn.softmax(scores)}), None
 
         return cls(lambda past, seen: None, act)
 
 
 class Turn(NamedTuple):
-    """A row of the log, or a question about the present. Each field is [N], or [] for one."""
+    """A row of the log or a whole slate, or a question about the present. Each field starts with [N]."""
 
     event: Events
     seen: dict[str, Any]  # the fields of the observation before it that tell of the last step
@@ -74,9 +74,12 @@ def turns_of(env: FitEnv, log: Log, is_shown: np.ndarray, is_asked: np.ndarray) 
     action = np.where(events.action < len(counts), events.action, usual).astype(np.int32)
     step = pd.Series(is_shown).groupby(np.cumsum(events.first)).cumsum().to_numpy() - is_shown
     latest = np.roll(np.maximum.accumulate(np.where(is_shown, np.arange(len(log)), 0)), 1)
-    last_action, last_context = (np.where(step > 0, part[latest], -1) for part in (action, events.response))
+    response = np.where(events.response < counts.shape[1], events.response, -1)
+    action = np.where(response < 0, -1, action) if action.ndim > 1 else action
+    last_action, last_context = (np.where(step > 0, part[latest].T, -1).T for part in (action, response))
     seen = jax.tree.map(np.int32, {"last_action": last_action, "last_context": last_context, "step": step})
-    seen["last_reward"] = np.where(step > 0, env.rewards[last_action, last_context], 0).astype(np.float32)
+    paid = np.where(last_action >= 0, env.rewards[last_action, last_context], 0)
+    seen["last_reward"] = paid.reshape(len(log), -1).sum(1, np.float32)
     draw = pd.util.hash_array(log.users)[log.user].astype(np.uint32) + step.astype(np.uint32)
     return Turn(events, seen, action, is_shown, is_asked, draw)
 
@@ -139,7 +142,8 @@ class Walk:
             return self._ask(lambda available: act(available)[0], seen.available, past, turn, common)
 
         # A policy may remember its own choice, so in the past it is offered only what the log did.
-        taken = jnp.arange(env.spec.num_actions) == turn.action
+        taken = jnp.isin(jnp.arange(env.spec.num_actions), turn.action)
+        taken |= taken.sum() < env.spec.slate_size
         following = jax.lax.cond(turn.is_shown, lambda: act(taken)[1], lambda: memory)
         traced_once = jax.jit(answer)
         found = jax.lax.cond(turn.is_asked, traced_once, lambda: jnp.zeros_like(traced_once.eval_shape()))

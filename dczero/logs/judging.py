@@ -11,13 +11,16 @@ from jax import Array
 from dczero.agent import Choice
 from dczero.history.events import Rows, take
 from dczero.logs.ensemble import Past
-from dczero.logs.estimators import Steps
+from dczero.logs.estimators import Steps, slate_ratios
 from dczero.logs.following import Follower, Turn, Walk, turns_of
 from dczero.logs.log import Log
 from dczero.logs.simulator import FitEnv
+from dczero.logs.slates import by_slate
 from envs.errors import InputError
+from envs.faults import action_faults
 
-# For a policy that JAX cannot compile: each turn's chance of the logged action, and the policy's own, [N, 2].
+# For a policy that JAX cannot compile: each turn's chance of the logged action, and the policy's own action,
+# [N, 1 + k].
 InPython = Callable[[FitEnv, Turn], np.ndarray]
 _MOST_LANES, _NUMBERS_AT_ONCE = 128, 2**15
 _RESPONSES, _KINDS, _TRACES, _COMPONENTS = 3, 8, 64, 6  # the most that Q reads of each
@@ -36,64 +39,92 @@ class Judge:
 
     def steps(self, log: Log) -> tuple[dict[str, Steps], np.ndarray]:
         """By policy, and each episode's user. Only the steps within the horizon count."""
-        env = self.env
+        env, size = self.env, self.env.spec.slate_size
+        imitated = self._imitated(log) if log.propensity is None else None
+        log = by_slate(log)
         turns = turns_of(env, log, log.predicted, log.predicted)
         within = turns.seen["step"] < env.spec.horizon
         log, turns = log.rows(within), take(turns, within)
         if self._in_python:
             turns = turns._replace(given=self._in_python(env, turns))
-        found = self._walk(turns, self._imitated(log) if log.propensity is None else None)[turns.is_asked]
+        found = self._walk(turns, imitated)[turns.is_asked]
         log, turns = log.rows(turns.is_asked), take(turns, turns.is_asked)
-        if not np.isfinite(found).all() or found[:, :2].max() > 1 + 1e-4 or found[:, :2].min() < 0:
+        *answers, logged, found = np.split(found, np.arange(1, 4) * size, axis=1)
+        if size > 1 and not np.isfinite(answers[0]).all():
+            raise InputError(f"the policy must give {size} distinct actions that are available")
+        if size == 1 and not (
+            np.isfinite(found).all() and np.all((answers[0] >= 0) & (answers[0] <= 1 + 1e-4))
+        ):
             raise InputError("the policy must give an available action, or chances that add up to 1")
 
-        chances, logged, found = found[:, :2], found[:, 2], found[:, 3:]
         width = 2 * len(self._responses) - 1 + self._kinds
         taken, *chosen, traces = np.split(found, np.arange(1, 4) * width, axis=1)
         state = np.hstack([_components(part) for part in (traces, log.events.covariates) if part is not None])
         propensity = np.maximum(logged, _LEAST_CHANCE) if log.propensity is None else log.propensity
-        ratios = chances * ((log.events.action < env.spec.num_actions) / propensity)[:, None]
-        reward = env.rewards[turns.action, log.events.response].astype(float)
+        reward = env.rewards[turns.action, np.minimum(log.events.response, env.spec.num_features)].astype(
+            float
+        )
         if env.pays_amounts and log.amount is not None:
             reward = log.amount - env.costs[turns.action]
-        steps = {
-            name: Steps(turns.seen["step"], reward, ratio, self._inputs(taken, own, state))
-            for name, ratio, own in zip(("agent", "myopic"), ratios.T, chosen, strict=True)
-        }
+        reward, steps = np.sum((reward * (turns.action >= 0)).reshape(len(log), -1), 1), {}
+        for name, answer, own in zip(("agent", "myopic"), answers, chosen, strict=True):
+            if size > 1:
+                ratio, matched = slate_ratios(
+                    np.where(turns.action < 0, -1, log.events.action), answer, propensity
+                )
+            else:
+                ratio, matched = (
+                    answer[:, 0] * (log.events.action < env.spec.num_actions) / propensity.ravel(),
+                    None,
+                )
+            steps[name] = Steps(turns.seen["step"], reward, ratio, self._inputs(taken, own, state), matched)
         return steps, log.user[turns.seen["step"] == 0]
 
     def _ask(
         self, choose: Callable[[Array], Choice], available: Array, past: Past, turn: Turn, imitated: Any
     ) -> Array:
-        """The logged action's chance by both policies and by the log's; those three actions; the traces."""
+        """The logged action's chance by both policies and by the log's; those three actions; the traces.
+
+        For a slate, both policies give their own items in place of a chance.
+        """
         env, traces = self.env, past.counts.traces
-        myopic = jnp.argmax(env.reference_scores("myopic", past))
+        myopic = env.reference_choice("myopic", env.reference_scores("myopic", past), jax.random.key(0))
         if turn.given is None:
             choice = choose(available)
             action = jnp.asarray(choice.action, jnp.int32)
-            chance = action == turn.action if choice.probs is None else choice.probs[turn.action]
-        else:
-            chance, action = turn.given[0], turn.given[1].astype(int)
-        chance = jnp.where((action >= 0) & (action < len(available)) & available[action], chance, jnp.nan)
-        logged = jnp.ones(())
-        if imitated is not None:
-            logged = jnp.exp(
-                env.ensemble.imitation.log_probs(imitated, past.counts, past.covariates)[turn.action]
+            chance = (
+                action == turn.action if choice.probs is None or action.ndim else choice.probs[turn.action]
             )
-        described = jax.vmap(self._described, (None, 0))(past, jnp.stack([turn.action, action, myopic]))
-        traces = traces if traces.size <= _TRACES else traces[:, self._responses]
-        return jnp.concatenate(
-            [jnp.stack([chance, myopic == turn.action, logged]), described.ravel(), traces.ravel()]
+        else:
+            chance, action = turn.given[0], turn.given[1:].reshape(myopic.shape).astype(int)
+        answers = jnp.stack([action, myopic] if action.ndim else [chance, myopic == turn.action])
+        answers = jnp.where(jnp.array(action_faults(env.spec, available, action)).any(), jnp.nan, answers)
+
+        def logged_chance(position: Array, item: Array) -> Array:
+            return jnp.exp(
+                env.ensemble.imitation.log_probs(imitated, past.counts, past.covariates, position)[item]
+            )
+
+        positions = jnp.arange(env.spec.slate_size)
+        logged = (
+            jnp.ones(len(positions))
+            if imitated is None
+            else jax.vmap(logged_chance)(positions, turn.action.ravel())
         )
+        # A policy is judged at the positions that the log filled.
+        actions = jnp.where(turn.action < 0, -1, jnp.stack([turn.action, action, myopic]))
+        described = jax.vmap(self._described, (None, 0))(past, actions)
+        traces = traces if traces.size <= _TRACES else traces[:, self._responses]
+        return jnp.concatenate([answers.ravel(), logged, described.ravel(), traces.ravel()])
 
     def _described(self, past: Past, action: Array) -> Array:
         """What the fit expects of an action, and its kind. A good fit narrows the intervals."""
-        event = self.env.ensemble.event(past, action)
-        logits = jax.nn.log_softmax(self.env.ensemble.logits(past, event).mean(0))
-        reward = jnp.exp(logits) @ jnp.asarray(self.env.rewards)[action] / self.env.spec.reward_bound
-        common, others = self._responses[0], self._responses[1:]
-        kind = self.env.ensemble.tally.kind(event)[1 : 1 + self._kinds]
-        return jnp.concatenate([reward[None], logits[others] - logits[common], jnp.exp(logits[others]), kind])
+        env, items = self.env, action.ravel()
+        logits = jax.nn.log_softmax(env.members_logits(past, action).mean(0)).reshape(len(items), -1)
+        reward = jnp.sum(jnp.exp(logits) * jnp.asarray(env.rewards)[items], 1) / env.spec.reward_bound
+        common, others = logits[:, self._responses[:1]], logits[:, self._responses[1:]]
+        kind = env.ensemble.tally.kind(env.ensemble.event(past, items))[:, 1 : 1 + self._kinds]
+        return (items >= 0) @ jnp.column_stack([reward, others - common, jnp.exp(others), kind])
 
     @property
     def _kinds(self) -> int:
@@ -123,7 +154,10 @@ class Judge:
 
     def _imitated(self, log: Log) -> Any:
         """The policy that made this log, which need not be the one that made the fit's."""
-        ensemble, log = self.env.ensemble, log.at_most(_ROWS_FOR_IMITATION)
+        ensemble, log = (
+            self.env.ensemble,
+            log.rows(log.steps < self.env.spec.horizon).at_most(_ROWS_FOR_IMITATION),
+        )
         rows, is_known = (
             Rows(log.events, ensemble.tally.features(log.events)),
             log.events.action < ensemble.tally.actions,

@@ -1,5 +1,6 @@
 """Climbs the ladder of models on a log, chooses a rung, and fits an ensemble of it."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ from dczero.logs.log import Log
 from dczero.logs.memory_window import shortest_window
 from dczero.logs.order import study_order
 from dczero.logs.overlap import learnt_users
+from dczero.logs.positions import position_effects
 from dczero.logs.replay import check_simulator
 from dczero.logs.scores import calibration, mean_per_row, score, users_differ
 from dczero.logs.users import split_users
@@ -44,6 +46,7 @@ def climb(
     room = _room(tally_for(log.vocabulary, (), log.items))
     users = split_users(log, test, room, say)
     tally = tally_for(log.vocabulary, _spans(users.seen), log.items)
+    users = users._replace(seen=_with_rivals(tally, users.seen), held_out=_with_rivals(tally, users.held_out))
     seen, held_out = (Rows(part.events, tally.features(part.events)) for part in (users.seen, users.held_out))
     begin("α")
     alpha = estimate_alpha(tally, seen.events, users.seen.user)
@@ -120,7 +123,17 @@ def climb(
         "simulator": simulator,
         "unknowns": list(description.unknowns),
     }
+    if tally.positions:
+        report["positions"] = position_effects(tally, users.seen)
     return Fitted(report | extra, file)
+
+
+def _with_rivals(tally: Tally, log: Log) -> Log:
+    if not tally.positions:
+        return log
+    profiles = np.asarray(tally.profile(log.events))
+    totals = np.add.reduceat(profiles, np.flatnonzero(log.leads))[np.cumsum(log.leads) - 1]
+    return dataclasses.replace(log, events=log.events._replace(rivals=totals - profiles))
 
 
 def _room(tally: Tally) -> int:
@@ -177,7 +190,9 @@ def _of_real_rows(log: Log) -> Weights:
             vocabulary.edges, log.amount, log.events.action, len(vocabulary.actions)
         )
     if log.events.covariates is not None:
-        sample = log.at_most(min(_MOST_KEPT_NUMBERS // log.events.covariates.shape[1], _MOST_KEPT_ROWS))
+        sample = log.rows(log.leads).at_most(
+            min(_MOST_KEPT_NUMBERS // log.events.covariates.shape[1], _MOST_KEPT_ROWS)
+        )
         episodes = np.column_stack([np.flatnonzero(sample.events.first), sample.lengths])
         # In another order than the users', so that no row can be traced to an id.
         order = np.argsort(pd.util.hash_array(sample.events.covariates[episodes[:, 0]].sum(1, float)))

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from dczero.history.events import Events, take
+from dczero.history.events import Events, steps_of, take
 from dczero.logs.fit_file import Vocabulary
 
 
@@ -23,14 +23,28 @@ class Log:
     amount: np.ndarray | None = None  # [N], a response that is a number
     items: np.ndarray | None = None  # [A, P], the actions' features
     now: pd.DataFrame | None = None  # the features of the present, by the place of a user who has them
+    slate: np.ndarray | None = None  # [N], the same number for the rows that were shown together
 
     def __len__(self) -> int:
         return len(self.user)
 
     @property
     def predicted(self) -> np.ndarray:
-        """[N] booleans."""
-        return self.events.response < len(self.vocabulary.responses)
+        """[N] booleans. Of a whole slate, whether any of its responses is."""
+        response = self.events.response
+        return np.any(
+            (response >= 0) & (response < len(self.vocabulary.responses)), tuple(range(1, response.ndim))
+        )
+
+    @property
+    def leads(self) -> np.ndarray:
+        """[N], whether a row begins a step. Without slates each does."""
+        return np.ones(len(self), bool) if self.slate is None else np.diff(self.slate, prepend=-1) != 0
+
+    @property
+    def steps(self) -> np.ndarray:
+        """[N], each row's step in its episode, from 0."""
+        return steps_of(self.events.first[self.leads])[np.cumsum(self.leads) - 1]
 
     @property
     def lengths(self) -> np.ndarray:
@@ -38,7 +52,9 @@ class Log:
         return np.diff(np.flatnonzero(self.events.first), append=len(self))
 
     def rows(self, index: np.ndarray | slice) -> Self:
-        each = {name: getattr(self, name) for name in ("events", "user", "time", "propensity", "amount")}
+        each = {
+            name: getattr(self, name) for name in ("events", "user", "time", "propensity", "amount", "slate")
+        }
         return dataclasses.replace(self, **take(each, index))
 
     def at_most(self, rows: int) -> Self:

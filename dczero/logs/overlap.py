@@ -24,7 +24,9 @@ def learnt_users(log: Log, columns: LogColumns) -> dict[str, np.ndarray]:
     ends = np.append(starts[1:], len(log)) - 1
     marks = _marks(log)[np.column_stack([np.minimum(starts + _WINDOW - 1, ends), ends])]
     ids, places = np.unique(_ids(log)[starts], return_index=True)
-    return {"ids": ids, "marks": marks[places]} | ({} if columns.user else {"rows": np.sort(_rows(log))})
+    return {"ids": ids, "marks": marks[places]} | (
+        {} if columns.user or columns.slate else {"rows": np.sort(_rows(log))}
+    )
 
 
 def was_learnt(log: Log, learnt: Mapping[str, np.ndarray]) -> np.ndarray:

@@ -41,6 +41,7 @@ def predict_returns(
         return {}
     spec = env.spec
     work = env.description.members * spec.horizon * (spec.num_actions + 30 * min(spec.num_actions, SHORTLIST))
+    work *= spec.slate_size
     count = int(min(np.clip(episodes, *_EPISODES), max(_WORK / work, _FEWEST_EPISODES)))
     played = {"agent": _play(env, agent, weights, count, seed)} if agent else {}
     for name, reference in env.references().items():
@@ -48,7 +49,12 @@ def predict_returns(
     low, high = env.return_bounds()
     returns = {name: returns for name, (returns, _) in played.items()}
     # No member knows what the rung lacks. That shows on held-out users, and grows with a policy's novelty.
-    misfit = env.description.mean_gap * np.ptp(env.rewards, axis=1).mean() * played["logged"][1][1]
+    misfit = (
+        env.description.mean_gap
+        * np.ptp(env.rewards, axis=1).mean()
+        * spec.slate_size
+        * played["logged"][1][1]
+    )
     change = {
         name: _MISJUDGED * abs(each.mean() - returns["logged"].mean()) for name, each in returns.items()
     }
@@ -84,8 +90,8 @@ def _play(
             episode, trace = play_episode(world, actor(own), stream_key(seed, Stream.TESTING, number))
             assert trace.logits is not None
             # Each reward counts by its mean, or a rare one might never be drawn.
-            means = jnp.sum(jax.nn.softmax(trace.logits) * jnp.asarray(env.rewards)[episode.action], axis=1)
-            return means @ episode.valid, jnp.sum(_strays(env, episode) & episode.valid), episode.valid.sum()
+            means = jax.vmap(jnp.vdot)(jax.nn.softmax(trace.logits), jnp.asarray(env.rewards)[episode.action])
+            return means @ episode.valid, jnp.sum(_strays(env, episode) * episode.valid), episode.valid.sum()
 
         return jnp.stack(jax.vmap(play)(numbers))
 

@@ -19,6 +19,7 @@ from dczero.logs.items import Items, read_items
 from dczero.logs.log import Log
 from dczero.logs.names import find_names, no_such_name, plain_id, plain_name
 from dczero.logs.sequence import in_sequence
+from dczero.logs.slates import read_slates, refuse_uneven_features, slates_in_sequence
 from dczero.logs.times import read_times
 from envs.errors import InputError
 from envs.tables.cells import read_numbers
@@ -30,6 +31,10 @@ _COUNTED = {
     "copies": "rows that copy another's user, time, action and response, and count once",
     "reordered": "rows that the file has out of the order of their times",
     "simultaneous": "rows that share their time with another, and so do not predict each other",
+}
+_OF_SLATES = {
+    "copies": "rows that copy another's slate, position, action and response, and count once",
+    **{key: _COUNTED[key].replace("rows", "slates") for key in ("reordered", "simultaneous")},
 }
 
 
@@ -49,7 +54,12 @@ def read_log(
     files = files_of(source)
     table = read_table(files, columns, MAX_ROWS)
     count = len(table["action"].codes)
-    users, user = read_ids(table["user"], "user", say) if columns.user else _row_numbers(count)
+    if vocabulary and bool(vocabulary.positions) != bool(columns.slate):
+        raise InputError(
+            f"the fit is of {'slates' if vocabulary.positions else 'single actions'}, so this log must be too"
+        )
+    who = "user" if columns.user else "slate"
+    users, user = read_ids(table[who], who, say) if who in table else _row_numbers(count)
     shown = [table.pop(f"feature {name}") for name in dict.fromkeys(columns.features)]
     features = vocabulary.features if vocabulary else find_features(shown, say)
     covariates = encoded(features, shown) if shown else None
@@ -72,7 +82,15 @@ def read_log(
         kept &= (asked_in[user] < 0) | (asked_in[user] == episode)
     user, covariates = take((user, covariates), kept)
     if not kept.any():
-        nothing = Events(user, user, user, np.ones(0, np.float32), np.ones(0, bool), covariates)
+        nothing = Events(
+            user,
+            user,
+            user,
+            np.ones(0, np.float32),
+            np.ones(0, bool),
+            covariates,
+            user if columns.slate else None,
+        )
         return Log(nothing, user, np.array(users, object), vocabulary, {}, None, now=now)
     table = {role: column.of_rows(kept) for role, column in table.items()}
     log = _in_order(table, columns, users, user, covariates, say, given, vocabulary, items)
@@ -115,17 +133,27 @@ def _in_order(
     rows = pd.DataFrame(
         {"user": user, "episode": episode, "action": action, "response": exact, "name": names}
     )
-    order, first, gap, counts, restarts, doubt = in_sequence(
+    positions: tuple[str, ...] = ()
+    slate = position = None
+    if columns.slate:
+        positions, rows = read_slates(table, rows, vocabulary and vocabulary.positions, say)
+    order, first, gap, counts, restarts, doubt = (slates_in_sequence if columns.slate else in_sequence)(
         table, rows, times, episodes, vocabulary and vocabulary.restarts
     )
     for key in (key for key in _COUNTED if counts[key]):
-        say(f"{_COUNTED[key]}: {counts[key]:,}")
+        say(f"{(_COUNTED | (_OF_SLATES if columns.slate else {}))[key]}: {counts[key]:,}")
+    if columns.slate:
+        slate, position = rows.loc[order, ["slate", "position"]].to_numpy(np.int32).T
     if (known := vocabulary) is None:
         _check_sizes(table, len(actions), len(responses))
+        if len(actions) < len(positions):
+            raise InputError(
+                f"a slate never repeats an action, and the log has {len(actions)} for {len(positions)} positions"
+            )
         predicted, imposed = _split_responses(responses, given)
         grouping = tuple(groups), tuple(group_of.tolist())
         known = Vocabulary(tuple(actions), *grouping, predicted, imposed, _usual_gap(gap[~first]), restarts)
-        known = known._replace(item_features=offered.features, edges=edges)
+        known = known._replace(item_features=offered.features, edges=edges, positions=positions)
     places = _renumbered(actions, known.actions, plain_id)
     group_of = (
         _renumbered(groups, known.groups, plain_name)[group_of] if groups else group_of + len(known.groups)
@@ -135,12 +163,25 @@ def _in_order(
     response = _renumbered(responses, known.responses + known.given, plain_name)[response]
     gap = np.where(first, 1, np.minimum(gap / known.usual_gap, 1e9)) if known.usual_gap else gap > 0
     action, response, covariates = take((action, response, covariates), order)
-    events = Events(places[action], group_of[action], response, gap.astype(np.float32), first, covariates)
+    events = Events(
+        places[action], group_of[action], response, gap.astype(np.float32), first, covariates, position
+    )
     time = times.values[table["time"].codes] if times else None
     each = take({"time": time, "propensity": propensity, "amount": amount}, order)
-    return Log(
-        events, user[order], np.array(users, object), known, counts, doubt, items=offered.inputs, **each
+    log = Log(
+        events,
+        user[order],
+        np.array(users, object),
+        known,
+        counts,
+        doubt,
+        items=offered.inputs,
+        slate=slate,
+        **each,
     )
+    if columns.slate and covariates is not None:
+        refuse_uneven_features(table["slate"], order, covariates, log.leads)
+    return log
 
 
 def files_of(source: Any) -> list[File] | pd.DataFrame:

@@ -63,7 +63,7 @@ def draw_responses(ensemble: Ensemble, events: Events) -> np.ndarray:
         event, member, noise = row
         past = ensemble.begun(carry[0], event.first)
         before = at_start_of_moment(event, carry[1], (past, event.gap))
-        drawn = jnp.argmax(ensemble.logits(before[0], event._replace(gap=before[1]))[member] + noise)
+        drawn = jnp.argmax(ensemble.logits(before[0], event, before[1])[member] + noise)
         response = jnp.where(event.response < tally.predicted, drawn, event.response)
         return (ensemble.after(past, event._replace(response=response)), carry[1] and before), response
 

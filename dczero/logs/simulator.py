@@ -15,7 +15,7 @@ from dczero.logs.coverage import FEWEST_TRIES, effective_tries
 from dczero.logs.ensemble import Ensemble, Past
 from dczero.logs.fit_file import FitFile
 from dczero.logs.rewards import Reward, by_action, reward_table
-from envs.dcmdp import Environment, Observation, Outcome, Reference, Spec, State
+from envs.dcmdp import Environment, Observation, Outcome, Reference, Spec
 from envs.errors import InputError
 from tabular.threshold import optimistic_value
 
@@ -89,14 +89,11 @@ class FitEnv(Environment):
 
     def return_bounds(self) -> tuple[float, float]:
         ends = np.outer([1 if self.spec.terminates else self.spec.horizon, self.spec.horizon], self.rewards)
-        return float(ends.min()), float(ends.max())
+        return self.spec.slate_size * float(ends.min()), self.spec.slate_size * float(ends.max())
 
     def ending_chances(self, step: Array) -> Array:
         """[X], after a step with each response."""
-        leaving = jnp.array([*self.description.leaving, 0.0])[
-            jnp.minimum(step, len(self.description.leaving))
-        ]
-        return 1 - (1 - leaving) * (1 - jnp.array(self.description.endings))
+        return 1 - (1 - self._leaving_at(step)) * (1 - jnp.array(self.description.endings))
 
     def start(self, key: Array) -> Past:
         """The features follow those of a real episode, whatever the policy does."""
@@ -107,7 +104,9 @@ class FitEnv(Environment):
         return self._with_real_features(past._replace(source=jax.random.choice(key, jnp.asarray(sources))), 0)
 
     def first_past(self, room: Counts | None = None) -> Past:
-        past = self._held or self.ensemble.start(room or self.ensemble.tally.empty(self.spec.horizon))
+        past = self._held or self.ensemble.start(
+            room or self.ensemble.tally.empty(self.spec.horizon * self.spec.slate_size)
+        )
         return past._replace(uses=jnp.zeros(len(self._limited))) if len(self._limited) else past
 
     def seeing(self, past: Past, shared: Array) -> Past:
@@ -128,7 +127,9 @@ class FitEnv(Environment):
         """With pessimism, [N, X]. Of too many actions, those off the shortlist get their worst response."""
 
         def judged(actions: Array | np.ndarray) -> Array:
-            return jax.nn.log_softmax(jax.vmap(self._cautious_logits, (None, 0))(past, jnp.asarray(actions)))
+            return jax.nn.log_softmax(
+                jax.vmap(self._pessimistic_logits, (None, 0))(past, jnp.asarray(actions))
+            )
 
         if len(actions) <= SHORTLIST:
             return judged(actions)
@@ -148,28 +149,36 @@ class FitEnv(Environment):
             shared, available=available, action_features=None if items is None else jnp.asarray(items)
         )
 
+    def members_logits(self, past: Past, action: Array) -> Array:
+        """[B, R], or [B, k, R]."""
+        return self.ensemble.logits(past, self.ensemble.event(past, action))
+
     def action_logits(self, world: Past, action: Array) -> Array:
-        members = self.ensemble.logits(world, self.ensemble.event(world, action))
+        members = self.members_logits(world, action)
         logits = members.mean(0) if self._member is None else members[self._member]
         if self._training is not None:
-            logits = jnp.where(self._training, self._cautious_logits(world, action), logits)
-        return logits[:-1] - logits[-1]
+            logits = jnp.where(self._training, self._pessimistic_logits(world, action), logits)
+        return logits[..., :-1] - logits[..., -1:]
 
     def transition(self, key: Array, world: Past, action: Array, context: Array, step: Array) -> Outcome:
         event, following = self.ensemble.event(world, action, context), self.after(world, action, context)
-        leaves = self.ensemble.leaving_chance(world, event, self.ending_chances(step)[context])
         return Outcome(
             world=following if world.source is None else self._with_real_features(following, step + 1),
-            reward=jnp.asarray(self.rewards)[action, context],
+            reward=jnp.asarray(self.rewards)[action, context].sum(),
             features=jnp.zeros(self.spec.num_features),
-            terminated=jax.random.uniform(key) < leaves,
+            terminated=jax.random.uniform(key) < self._leaving_chance(world, event, step),
         )
 
     def references(self) -> dict[str, Reference]:
-        return super().references() | {
-            "logged": lambda first: self._logged,
-            "myopic": lambda first: self._myopic,
-        }
+        def reference(name: str) -> Reference:
+            return lambda first: (
+                lambda key, state: self.reference_choice(name, self.reference_scores(name, state.world), key)
+            )
+
+        return super().references() | {name: reference(name) for name in ("logged", "myopic")}
+
+    def reference_choice(self, name: str, scores: Array, key: Array) -> Array:
+        return jnp.argmax(scores) if name == "myopic" else jax.random.categorical(key, scores)
 
     def reference_scores(self, name: str, past: Past) -> Array:
         """[A]: `myopic` takes the highest, and for the others they are logits. -inf bars an action."""
@@ -183,21 +192,24 @@ class FitEnv(Environment):
         return scores if available is None else jnp.where(available, scores, -jnp.inf)
 
     def expected_reward(self, past: Past, action: Array) -> Array:
-        logits = self.ensemble.logits(past, self.ensemble.event(past, action)).mean(0)
+        logits = self.members_logits(past, action).mean(0)
         return jax.nn.softmax(logits) @ jnp.asarray(self.rewards)[action]
 
     def strays(self, past: Past, action: Array) -> Array:
         """Whether the log hardly ever took the action, at all or after such a history, or never had one."""
-        ensemble = self.ensemble
-        is_rare = ensemble.imitation.is_rare(ensemble.logged_log_probs(past)[action])
+        return self._strays(past, self.ensemble.event(past, action))
+
+    def _strays(self, past: Past, event: Events) -> Array:
+        ensemble, action = self.ensemble, event.action
+        is_rare = ensemble.imitation.is_rare(ensemble.logged_log_probs(past, event.position)[action])
         was_offered, is_thin = jnp.asarray([ensemble.counts.any(1), self._tries < FEWEST_TRIES])[:, action]
-        return is_rare & was_offered | is_thin | ensemble.is_uncharted(past, ensemble.event(past, action))
+        return is_rare & was_offered | is_thin | ensemble.is_uncharted(past, event)
 
-    def _logged(self, key: Array, state: State) -> Array:
-        return jax.random.categorical(key, self.reference_scores("logged", state.world))
+    def _leaving_at(self, step: Array) -> Array:
+        return jnp.array([*self.description.leaving, 0.0])[jnp.minimum(step, len(self.description.leaving))]
 
-    def _myopic(self, key: Array, state: State) -> Array:
-        return jnp.argmax(self.reference_scores("myopic", state.world))
+    def _leaving_chance(self, past: Past, event: Events, step: Array) -> Array:
+        return self.ensemble.leaving_chance(past, event, self.ending_chances(step)[event.response])
 
     def _with_real_features(self, past: Past, step: Array | int) -> Past:
         """A real episode that is too short begins again."""
@@ -212,17 +224,23 @@ class FitEnv(Environment):
         logged_means = (counts * self.rewards).sum(1) / counts.sum(1)
         return np.sort(np.argsort(-logged_means, kind="stable")[:SHORTLIST])
 
-    def _cautious_logits(self, past: Past, action: Array) -> Array:
-        members = self.ensemble.logits(past, self.ensemble.event(past, action))
+    def _pessimistic_logits(self, past: Past, action: Array) -> Array:
+        return self._cautious_logits(past, self.ensemble.event(past, action))
+
+    def _cautious_logits(self, past: Past, event: Events, gap: Array | None = None) -> Array:
+        members, action = self.ensemble.logits(past, event, gap), event.action
         # Measured from the response that the log knows best.
-        reference, step = int(self.ensemble.counts.sum(0).argmax()), past.counts.clock[0]
+        reference, step = (
+            int(self.ensemble.counts.sum(0).argmax()),
+            past.counts.clock[0] // self.spec.slate_size,
+        )
         members -= members[:, reference, None]
         # Members may agree just because their priors do. Log-odds from n tries err by 2 / √n.
         spread = jnp.maximum(members.std(0, ddof=1), jnp.asarray(2 / np.sqrt(self._tries + 1))[action])
         usual = np.log(self.ensemble.counts.sum(0) + 1)
         widening = _STRAYING + _DISCOUNTED * jnp.abs(members.mean(0) - (usual - usual[reference]))
         # Past the log's horizon every step strays, and there is nothing to stay near.
-        spread += widening * (self.strays(past, action) & (step < self.description.horizon))
+        spread += widening * (self._strays(past, event) & (step < self.description.horizon))
         radius = self.pessimism * spread.at[reference].set(0)
         values = jnp.asarray(self.rewards)[action] + self._usual_later_returns(step)
         return worst_corner(members.mean(0), radius, values, reference)

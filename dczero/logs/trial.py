@@ -20,8 +20,12 @@ from envs.errors import InputError
 def actor_from_fit(env: Environment, fit: FitEnv, agent: Agent, weights: Any) -> Actor:
     """It sees what a log would hold, matched by id."""
     (own_actions, own_responses), (actions, responses) = (
-        [list(map(str, each)) for each in ids_of(side)] for side in (fit, env)
+        [list(map(str, each)) for each in ids_of(side)[:2]] for side in (fit, env)
     )
+    if env.spec.slate_size != fit.spec.slate_size:
+        raise InputError(
+            f"the run shows {fit.spec.slate_size} actions at a step, and the environment {env.spec.slate_size}"
+        )
     if -1 in (outward := find_names(own_actions, actions)):
         raise InputError(
             f"the environment lacks the action {own_actions[outward.index(-1)][:40]!r} of the run's fit"

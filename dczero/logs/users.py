@@ -22,6 +22,7 @@ class Users(NamedTuple):
         vocabulary = log.vocabulary
         return {
             "rows": len(log),
+            **({"slates": int(log.leads.sum())} if vocabulary.positions else {}),
             "users": len(log.users),
             "episodes": len(log.lengths),
             "actions": len(vocabulary.actions),

@@ -36,9 +36,9 @@ def build_env(config: EnvConfig, source: Source) -> "Environment":
     if isinstance(source, TabularModel):
         return TabularEnv(source)
     if isinstance(source, FitFile):
-        from dczero.logs.simulator import FitEnv
+        from dczero.logs.slate_simulator import fit_env
 
-        return FitEnv(
+        return fit_env(
             source, config.reward or {}, config.cost, config.horizon, config.pessimism, config.limit
         )
     keys = {"dynamics", "horizon", "alpha", "temperature", "actions", "contexts", "seed"}

@@ -132,7 +132,7 @@ def kept_code(folder: Path, key: str, address: str) -> UserCode:
 
 def check_same_ids(trained_in: FitFile, other: FitFile) -> None:
     """An agent knows an id only by its place, so another fit must have the same ids in the same places."""
-    for kind in "actions", "responses":
+    for kind in "actions", "responses", "positions":
         if getattr(trained_in.description.vocabulary, kind) != getattr(other.description.vocabulary, kind):
             raise InputError(f"env.fit has other {kind} than the fit in which the weights were trained")
 

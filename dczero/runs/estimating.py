@@ -25,12 +25,23 @@ from dczero.logs.simulator import FitEnv
 from dczero.runs.compile_cache import use_compilation_cache
 from dczero.runs.env_building import build_env
 from dczero.runs.env_source import load_source
-from dczero.runs.outside_policy import Policy
+from dczero.runs.outside_policy import Policy, checked_choice
 from dczero.runs.terminal import say
 from envs.dcmdp import Environment, Observation
 from envs.errors import InputError
 
-COLUMN_FLAGS = "user", "action", "response", "episode", "time", "propensity", "time_format", "blank"
+COLUMN_FLAGS = (
+    "user",
+    "action",
+    "response",
+    "episode",
+    "time",
+    "propensity",
+    "slate",
+    "position",
+    "time_format",
+    "blank",
+)
 
 
 def estimate(
@@ -67,6 +78,9 @@ def estimate(
         return estimate_with(functools.partial(_ask_in_python, policy, first_memory), env, log, columns)
 
     def act(memory: Any, past: Past, seen: Observation, key: Array) -> tuple[Choice, Any]:
+        if env.spec.slate_size > 1:
+            slate, memory = checked_choice(env.spec, policy, memory, seen, key)
+            return Choice(slate), memory
         probs, memory = _chances(policy(memory, seen, key), env.spec.num_actions)
         return Choice(jax.random.categorical(jax.random.fold_in(key, 1), jnp.log(probs)), probs), memory
 
@@ -108,7 +122,7 @@ def _ask_in_python(
     policy: Policy, first_memory: Callable[[Observation], Any], env: FitEnv, turns: Turn
 ) -> np.ndarray:
     actions, random = np.arange(env.spec.num_actions), np.random.default_rng(0)
-    found = np.zeros((len(turns.action), 2), np.float32)
+    found = np.zeros((len(turns.action), 1 + env.spec.slate_size), np.float32)
     for row in range(len(found)):
         turn = take(turns, row)
         if turn.event.first:
@@ -120,8 +134,14 @@ def _ask_in_python(
             if seen.step == 0:
                 memory = first_memory(seen)
             key = jax.random.key(turn.draw)
-            probs = _chances(policy(copy.deepcopy(memory), seen, key), len(actions), np)[0]
-            found[row] = probs[turn.action], np.argmax(np.cumsum(probs) > random.random() * probs.sum())
-            memory = policy(memory, seen._replace(available=actions == turn.action), key)[1]
-        uses += actions == turn.event.action
+            if env.spec.slate_size > 1:
+                found[row, 1:] = checked_choice(env.spec, policy, copy.deepcopy(memory), seen, key)[0]
+            else:
+                probs = _chances(policy(copy.deepcopy(memory), seen, key), len(actions), np)[0]
+                found[row] = probs[turn.action], np.argmax(np.cumsum(probs) > random.random() * probs.sum())
+            taken = np.isin(actions, turn.action)
+            memory = policy(
+                memory, seen._replace(available=taken | (taken.sum() < env.spec.slate_size)), key
+            )[1]
+        uses += np.isin(actions, turn.event.action)
     return found

@@ -35,6 +35,7 @@ def write_export(path: Path, server: Server, env: Environment, platforms: Sequen
     if isinstance(env, FitEnv):
         ids = env.description.vocabulary
         arrays |= {"actions": np.array(ids.actions), "responses": np.array(ids.responses)}
+        arrays |= {"positions": np.array(ids.positions)} if ids.positions else {}
         arrays["features"] = np.array(json.dumps([each._asdict() for each in ids.features]))
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as unfinished, unfinished.open("wb") as file:

@@ -40,6 +40,8 @@ def fit(
     propensity: str | None = None,
     numeric: bool = False,
     force: bool = False,
+    slate: str | None = None,
+    position: str | None = None,
 ) -> dict[str, Any]:
     """What `dczero fit --json` prints. The keywords are its flags; without `out`, nothing is stored.
 
@@ -48,14 +50,18 @@ def fit(
     keywords = user, action, response, episode, time, group, time_format, blank, propensity
     listed = features.split(",") if isinstance(features, str) else features
     named = tuple(dict.fromkeys(filter(None, (str(each).strip() for each in listed))))
-    columns = LogColumns(*(None if each is None else str(each) for each in keywords), named, numeric)  # type: ignore[arg-type, call-arg]
+    columns = LogColumns(
+        *(None if each is None else str(each) for each in keywords), named, numeric, slate, position
+    )  # type: ignore[arg-type, call-arg]
     if folder := None if out is None else Path(out).expanduser():
         check_folder(folder, fit_folder.KIND)
     imposed = [] if given is None else list(given) if pd.api.types.is_list_like(given) else [given]
     if numeric and imposed:
         raise InputError("--given names a response, and with --numeric every response is a number")
+    if slate and imposed:
+        raise InputError("--given does not go with --slate, where every position's response is predicted")
     if user is None:
-        say("without --user, each row is a user, and has no history")
+        say(f"without --user, each {'slate' if slate else 'row'} is a user, and has no history")
     whole = read_log(log, columns, say, [str(each) for each in imposed], items=items)
     held_out = None if test is None else read_log(test, columns, say, vocabulary=whole.vocabulary)
 

@@ -21,7 +21,7 @@ _CAPTIONS = {
 def fit_page(report: dict[str, Any], pictures: Mapping[str, bytes]) -> str:
     tells = {
         "effects": report["order_matters"],
-        "simulator": report["log"]["rows"] > report["log"]["episodes"],
+        "simulator": answers.steps_in(report) > report["log"]["episodes"],
     }
     shown = {_CAPTIONS[name]: each for name, each in pictures.items() if tells.get(name, True)}
     title = f"A fit of {_names(report['reading']['files'])}: {answers.sizes_in_words(report)}"

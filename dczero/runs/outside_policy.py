@@ -65,7 +65,7 @@ def evaluate(
     use_compilation_cache()
     first_memory = memory if callable(memory) else lambda seen: copy.deepcopy(memory)
     play: Any = _compiled_returns if jit else _host_returns if isinstance(env, HostEnv) else _python_returns
-    checked = functools.partial(_choose, env.spec, policy)
+    checked = functools.partial(checked_choice, env.spec, policy)
     returns = play(env, checked, first_memory, episodes, seed)
     result = compare(env, reference_returns(env, episodes, Stream.TESTING, seed), {0: returns})
     if jit:
@@ -73,7 +73,7 @@ def evaluate(
     return {key: value for key, value in result.items() if not key.startswith("seed_")}
 
 
-def _choose(spec: Spec, policy: Policy, memory: Any, seen: Observation, key: Array) -> tuple[Any, Any]:
+def checked_choice(spec: Spec, policy: Policy, memory: Any, seen: Observation, key: Array) -> tuple[Any, Any]:
     result = policy(memory, seen, key)
     if not (isinstance(result, tuple) and len(result) == 2):
         raise InputError("the policy must return (action, memory)")

@@ -56,7 +56,13 @@ class Player:
         policy = estimates.get("policy", chances)
         value, logits = estimates.get("value"), estimates.get("context_logits")
         probs = None if logits is None else scipy.special.softmax(logits, axis=-1)
-        return Plan(np.asarray(action).tolist(), policy, estimates.get("q"), None if value is None else float(value), probs)
+        return Plan(
+            np.asarray(action).tolist(),
+            policy,
+            estimates.get("q"),
+            None if value is None else float(value),
+            probs,
+        )
 
     def _choice(self, weights: Any, memory: Any, seen: Observation) -> tuple[Choice, Any]:
         key = jax.random.fold_in(jax.random.key(0), seen.step)

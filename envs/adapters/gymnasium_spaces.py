@@ -19,7 +19,11 @@ def read_actions(space: Any) -> tuple[int, int, Callable[[np.ndarray], Any]]:
         first = int(space.start)
         return int(space.n), 1, lambda action: first + int(action)
     if isinstance(space, spaces.MultiDiscrete) and np.ptp(space.nvec) == np.ptp(space.start) == 0:
-        return int(space.nvec.max()), space.nvec.size, lambda action: space.start + action.reshape(space.shape)
+        return (
+            int(space.nvec.max()),
+            space.nvec.size,
+            lambda action: space.start + action.reshape(space.shape),
+        )
     if isinstance(space, spaces.Box) and space.low.dtype.kind == "f":
         raise InputError(
             f"the simulator has continuous actions ({_brief(space)}), and the agents choose among discrete "

@@ -52,7 +52,9 @@ def interest_evolution(horizon: int = 400) -> LogisticEnv:
         interest = user.interests[topic]
         sign = jnp.where(jax.random.bernoulli(sign_key, (interest + 1) / 2), 1, -1)
         moved = interest + clicked * sign * INTEREST_STEP * (1 - jnp.abs(interest)) * (1 - interest)
-        return User(user.interests.at[topic].set(jnp.clip(moved, -1, 1)), user.budget - spent, offered(documents_key))
+        return User(
+            user.interests.at[topic].set(jnp.clip(moved, -1, 1)), user.budget - spent, offered(documents_key)
+        )
 
     def observe(user: User) -> Observation:
         return Observation(user.interests, action_features=jax.nn.one_hot(user.topics, len(QUALITY)))

@@ -39,9 +39,13 @@ class Column(NamedTuple):
         return self.at(int(np.asarray(wrong)[self.codes].argmax()))
 
     def of_rows(self, rows: np.ndarray | slice) -> "Column":
+        """Without the texts that these rows lack."""
         codes, used = pd.factorize(self.codes[rows])
+        return self.at_rows(rows)._replace(texts=self.texts[used], codes=codes)
+
+    def at_rows(self, rows: np.ndarray | slice) -> "Column":
         places = Places(self.places.sources, self.places.source[rows], self.places.number[rows])
-        return Column(self.name, self.texts[used], codes, places)
+        return Column(self.name, self.texts, self.codes[rows], places)
 
     def at(self, row: int) -> str:
         return f"{self.places.of(row)}, column {self.name!r}: {self.texts[self.codes[row]][:40]!r}"

@@ -11,6 +11,7 @@ from jax import Array
 from dczero.agents.muzero.descent import Moments
 from dczero.config.train import TrainConfig
 
+EARLY = 8.0
 BATCH_STEPS = 256
 UPDATES = 4.0  # for each root of a real step, at a replay ratio of 1
 STEADY_STEPS = 100_000  # from about here on, the work grows in proportion to the real steps
@@ -43,6 +44,7 @@ def descend(
         sizes,
         model,
         traces=0.4 * model,
+        critics=0.5 * value,
         ensemble=0.6 * model,
         value=value,
         memory=0.4 * value,
@@ -56,7 +58,7 @@ def descend(
 
 def early_share(moments: Moments) -> Array:
     """Of the latest update in a running mean, while there have been few."""
-    return 8 / (7 + moments.updates)
+    return EARLY / (EARLY - 1 + moments.updates)
 
 
 def _by_network(sizes: dict[str, int], otherwise: float, **numbers: float) -> Array:

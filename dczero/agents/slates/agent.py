@@ -3,6 +3,7 @@
 Letters: A actions, k positions, P features of an item, H steps.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -18,7 +19,7 @@ from dczero.agents.default.replay import Replay
 from dczero.agents.default.rules import draw_from
 from dczero.agents.default.units import Units, View
 from dczero.agents.muzero.descent import Losses, Moments
-from dczero.agents.slates.model import Lane, SlateModel
+from dczero.agents.slates.model import Lane, SlateModel, Usual
 from dczero.config.train import TrainConfig
 from dczero.history.dense import Draws
 from dczero.history.memory import Digest, Memory, Moment, Remembered
@@ -28,7 +29,12 @@ from dczero.slate import item_vectors, read_slate, some_actions
 from dczero.trajectory import Trajectory, blank_episodes
 from envs.dcmdp import Observation, Spec
 
-COLDEST, HOTTEST = 0.03, 1.5  # of an episode's softmax in training, in standard deviations of the scores
+# Of a step's softmax in training. A heat costs about its product with log A, in standard deviations of the scores.
+COLDEST, HOTTEST = 0.25, 4.0
+GAIN_SHARE = 0.3  # the noisiest loss; more of it spoils the vectors that all heads share
+# An item that is passed over seldom changes much, and the evidence that it does is noisy. So that effect starts at
+# 0, with this weight for each unit of the critics' loss, which has halved after so many steps.
+PRIOR, PRIOR_STEPS = 0.1, 100_000
 
 
 class Weights(NamedTuple):
@@ -36,22 +42,22 @@ class Weights(NamedTuple):
 
     networks: dict[str, Any]  # a running mean of those that learn
     units: Units
-    usual: Array  # [2], the mean reward of a step and the mean length of an episode, lately
-    responses: Array  # [X], how often each was seen
+    usual: Usual
+    steps: Array  # [], real ones that were learnt from
 
 
 class Past(NamedTuple):
     memory: Remembered
     items: Array  # [A, P], of the last step; empty if they cannot change
-    heat: Array  # [], of this episode
 
 
 class Episode(NamedTuple):
-    """Every array starts with [H]. Of the A items it keeps three for each position, as `Lane` describes."""
+    """Every array starts with [H]. Of the A items it keeps two for each position, as `Lane` describes."""
 
     digest: Digest
-    items: Array  # [k, 3, P], in units
-    ids: Array  # [k, 3]
+    items: Array  # [k, 2, P], in units
+    ids: Array  # [k, 2]
+    critic: Array  # [1], which one learns from the episode
     context: Array
     reward: Array
     terminated: Array
@@ -71,7 +77,7 @@ class State(NamedTuple):
 
 class SlateAgent(Agent):
     model_kind = SlateModel
-    losses: tuple[str, ...] = "logits", "reward", "gain", "baseline"
+    losses: tuple[str, ...] = "logits", "reward", "below", "gain", "baseline"
 
     def __init__(self, config: TrainConfig, spec: Spec) -> None:
         super().__init__(spec)
@@ -85,9 +91,9 @@ class SlateAgent(Agent):
         model, own, size = self.model, weights.networks["value"], self.spec.slate_size
         moment = self._moment(weights.units, observation, memory.items)
         remembered, recall = model.memory.step(weights.networks["memory"], memory.memory, moment)
-        scene = model.scene(own, recall, moment.items, moment.ids, moment.step, weights.usual)
+        scene = model.scene(weights.networks, weights.usual, recall, moment.items, moment.ids, moment.step)
         draws, epsilon = jax.random.uniform(key, (size + 1, 2)), self.config.actor.epsilon
-        heat = jnp.where(moment.step > 0, memory.heat, COLDEST * (HOTTEST / COLDEST) ** draws[-1, 0])
+        heat = COLDEST * (HOTTEST / COLDEST) ** draws[-1, 0] / math.log(self.spec.num_actions)
 
         def place(carry: tuple[Any, Array], given: tuple[Array, Array]) -> Any:
             (above, left), (position, uniforms) = carry, given
@@ -99,21 +105,25 @@ class SlateAgent(Agent):
             probs = jnp.where(explore, noisy, jax.nn.one_hot(best, len(left)))
             item, redrawn = jax.vmap(draw_from, (None, 0))(probs, uniforms)
             following = model.placed(own, scene, position, above, item), left & (moment.ids != item)
-            return following, (jnp.stack([item, best, redrawn]), probs)
+            return following, (jnp.stack([item, redrawn]), probs)
 
-        available = jnp.ones(self.spec.num_actions, bool) if observation.available is None else observation.available
-        start = model.nothing_above(), available
-        three, probs = jax.lax.scan(place, start, (jnp.arange(size), draws[:-1]))[1]
+        available = (
+            jnp.ones(self.spec.num_actions, bool) if observation.available is None else observation.available
+        )
+        pairs, probs = jax.lax.scan(
+            place, (model.nothing_above(), available), (jnp.arange(size), draws[:-1])
+        )[1]
         unit, left = weights.units.reward, jnp.maximum(self.spec.horizon - moment.step, 1)
-        estimates = {"value": unit.size * scene.value + unit.centre * discounted_steps(left, self.discount)}
-        return Choice(three[:, 0], probs, estimates, three), Past(remembered, self._kept(moment.items), heat)
+        estimates = {
+            "value": unit.size * scene.values.mean() + unit.centre * discounted_steps(left, self.discount)
+        }
+        return Choice(pairs[:, 0], probs, estimates, pairs), Past(remembered, self._kept(moment.items))
 
     def learn(
         self, weights: Weights, state: State, episodes: Trajectory, key: Array
     ) -> tuple[Weights, State, dict[str, Array]]:
-        before, weights = weights.responses.sum() / self.spec.slate_size, self._measured(weights, episodes)
-        after = before + episodes.valid.sum()
-        updates = jnp.maximum(due(self.config, after, UPDATES) - due(self.config, before, UPDATES), 1)
+        before, weights = weights.steps, self._measured(weights, episodes)
+        updates = jnp.maximum(due(self.config, weights.steps, UPDATES) - due(self.config, before, UPDATES), 1)
         replay = state.replay.add(self._stored(weights.units, episodes))
         mean, unflatten = ravel_pytree(weights.networks)
 
@@ -134,12 +144,19 @@ class SlateAgent(Agent):
         moment = self._moment(units, observation)
         networks = {"memory": memory.init(draw, moment)}
         recall = memory.step(networks["memory"], memory.empty(moment), moment)[1]
-        networks["value"] = self.model.init(draw, recall, moment.items)
-        three = jnp.zeros((self.spec.slate_size, 3), int)
-        like = jax.eval_shape(self._stored, units, blank_episodes(observation, 1, self.spec.horizon, None, three))
+        networks |= self.model.init(draw, recall, moment.items)
+        pairs = jnp.zeros((self.spec.slate_size, 2), int)
+        like = jax.eval_shape(
+            self._stored, units, blank_episodes(observation, 1, self.spec.horizon, None, pairs)
+        )
         replay = Replay.empty(like, self.config.forecast.replay_megabytes, self.config.actor.episodes)
         flat, losses = ravel_pytree(networks)[0], dict.fromkeys(self.losses, jnp.ones(()))
-        weights = Weights(networks, units, jnp.zeros(2), jnp.zeros(self.spec.num_contexts))
+        weights = Weights(
+            networks,
+            units,
+            Usual(jnp.zeros(()), jnp.ones(()), jnp.zeros(self.spec.num_contexts)),
+            jnp.zeros(()),
+        )
         return weights, State(replay, Learner(flat, Moments.start(flat), losses))
 
     def inherit(self, weights: Weights, state: State) -> State:
@@ -147,62 +164,94 @@ class SlateAgent(Agent):
 
     def first_memory(self, weights: Weights, observation: Observation) -> Past:
         moment = self._moment(weights.units, observation)
-        return Past(self.model.memory.empty(moment), self._kept(moment.items), jnp.ones(()))
+        return Past(self.model.memory.empty(moment), self._kept(moment.items))
 
-    def _update(self, weights: Weights, mean: Array, learner: Learner, lane: Episode) -> tuple[Array, Learner]:
+    def _update(
+        self, weights: Weights, mean: Array, learner: Learner, lane: Episode
+    ) -> tuple[Array, Learner]:
         steps, model = lane.digest.step, self.model
         goes_on = self.discount * (~lane.terminated & (steps < self.spec.horizon - 1))
-        happened = lane.context, weights.units.reward.measure(lane.reward), goes_on, jnp.append(steps[1:] > 0, False)
+        happened = (
+            jax.nn.one_hot(lane.critic, 2),
+            lane.context,
+            weights.units.reward.measure(lane.reward),
+            goes_on,
+            jnp.append(steps[1:] > 0, False),
+        )
+
+        penalty = (
+            (self.spec.num_contexts > 1)
+            * PRIOR
+            * learner.losses["baseline"]
+            / (1 + weights.steps / PRIOR_STEPS)
+        )
 
         def loss(flat: Array) -> tuple[Array, Losses]:
             networks = ravel_pytree(weights.networks)[1](flat)
             given = model.memory.recalls(networks["memory"], lane.digest), lane.items, lane.ids, steps
-            scenes = jax.vmap(model.scene, (None, 0, 0, 0, 0, None))(networks["value"], *given, weights.usual)
-            losses = jax.tree.map(jnp.mean, model.losses(networks["value"], Lane(scenes, *happened), weights.responses))
+            scenes = jax.vmap(model.scene, (None, None, 0, 0, 0, 0))(networks, weights.usual, *given)
+            losses = jax.tree.map(
+                jnp.mean, model.losses(networks["value"], weights.usual, Lane(scenes, *happened), penalty)
+            )
             # Only the loss of the responses has a natural size, and the others must not drown it.
-            shares = {name: 1 / (0.05 + jnp.sqrt(usual)) for name, usual in learner.losses.items()} | {"logits": 1}
+            shares = {name: 1 / (0.05 + jnp.sqrt(usual)) for name, usual in learner.losses.items()} | {
+                "logits": 1
+            }
+            shares["gain"] *= GAIN_SHARE
             return jnp.array([shares[name] * part for name, part in losses.items()]).sum(), losses
 
         gradient, losses = jax.grad(loss, has_aux=True)(learner.networks)
-        networks, mean, moments = descend(self.config, weights.networks, gradient, learner.networks, mean, learner.moments)
+        networks, mean, moments = descend(
+            self.config, weights.networks, gradient, learner.networks, mean, learner.moments
+        )
         losses = optax.incremental_update(losses, learner.losses, jnp.maximum(early_share(moments), 0.01))
         return mean, Learner(networks, moments, losses)
 
     def _measured(self, weights: Weights, played: Trajectory) -> Weights:
-        units, valid, steps = weights.units, played.valid, weights.responses.sum() / self.spec.slate_size
+        units, valid, steps = weights.units, played.valid, weights.steps
         if self.config.forecast.rescale:
             seen = played.observation
             offered = seen if self.spec.slate_changes else jax.tree.map(lambda part: part[:, :1], seen)
             views = jax.vmap(jax.vmap(self._view))(offered)._replace(shared=seen.shared)
             units = units.updated(views, played.reward, valid, steps, self.spec.terminates)
-        now = jnp.stack([jnp.mean(units.reward.measure(played.reward), where=valid), valid.sum(1).mean()])
-        share = valid.sum() / (valid.sum() + steps / 5)
-        drawn = jnp.sum(valid[..., None, None] * jax.nn.one_hot(played.context, self.spec.num_contexts), (0, 1, 2))
-        return Weights(weights.networks, units, weights.usual + share * (now - weights.usual), weights.responses + drawn)
+        now = jnp.mean(units.reward.measure(played.reward), where=valid), valid.sum(1).mean()
+        means = optax.incremental_update(now, weights.usual[:2], valid.sum() / (valid.sum() + steps / 5))
+        drawn = jnp.sum(
+            valid[..., None, None] * jax.nn.one_hot(played.context, self.spec.num_contexts), (0, 1, 2)
+        )
+        return Weights(
+            weights.networks, units, Usual(*means, weights.usual.responses + drawn), steps + valid.sum()
+        )
 
     def _stored(self, units: Units, played: Trajectory) -> Episode:
         memory = self.model.memory
 
-        def of_episode(seen: Observation, three: Array) -> tuple[Digest, Array]:
+        def of_episode(seen: Observation, pairs: Array) -> tuple[Digest, Array]:
             first = self._moment(units, jax.tree.map(lambda part: part[0], seen))
 
             def step(carry: tuple[Array, Array], number: Array) -> Any:
                 now = jax.tree.map(lambda part: part[number], seen)
                 moment = self._moment(units, now, carry[1], None if self.spec.slate_changes else first.items)
-                ledger, places = memory.ledger.step(None, carry[0], moment), three[number]
+                ledger, places = memory.ledger.step(None, carry[0], moment), pairs[number]
                 digest = memory.digest(ledger, moment, places.ravel())
                 digest = digest._replace(step=number, rows=digest.rows.reshape(*places.shape, -1))
                 return (ledger, self._kept(moment.items)), (digest, moment.items[places])
 
-            return jax.lax.scan(step, (memory.ledger.empty(first), self._kept(first.items)), jnp.arange(len(three)))[1]
+            return jax.lax.scan(
+                step, (memory.ledger.empty(first), self._kept(first.items)), jnp.arange(len(pairs))
+            )[1]
 
         digests, items = jax.vmap(of_episode)(played.observation, played.extras)
-        return Episode(digests, items, played.extras, *played[2:6])
+        return Episode(digests, items, played.extras, jnp.arange(len(items))[:, None] % 2, *played[2:6])
 
     def _view(self, seen: Observation) -> View:
-        return View(seen.shared, some_actions(read_slate(seen), slice(None)), jnp.arange(self.spec.num_actions))
+        return View(
+            seen.shared, some_actions(read_slate(seen), slice(None)), jnp.arange(self.spec.num_actions)
+        )
 
-    def _moment(self, units: Units, seen: Observation, earlier: Array | None = None, items: Array | None = None) -> Moment:
+    def _moment(
+        self, units: Units, seen: Observation, earlier: Array | None = None, items: Array | None = None
+    ) -> Moment:
         """`earlier` are the items of the step before. `items` are those of now, if they are known already."""
         view, action = units.measure(self._view(seen)), jnp.asarray(seen.last_action)
         items = item_vectors(view.slate, self.spec.num_actions) if items is None else items

@@ -13,49 +13,65 @@ import jax.numpy as jnp
 from jax import Array
 
 from dczero.history.dense import Draws, dense, new_layer
-from dczero.history.heads import new_scorer, score
+from dczero.history.heads import new_scorer, new_trunk, score, trunk
 from dczero.history.memory import Memory, Recall
 from dczero.history.parts import fade
 from envs.dcmdp import Spec
 
-LAMBDA = 0.9
-PULL_PENALTY = 0.003  # so that a usual item has no pull, and an empty position can stand for one
+LOOKS_IN_AN_EPISODE = 5  # a λ-return reaches about one such part of a usual episode ahead
+PULL_PENALTY = 0.02  # so that a usual item has no pull, and an empty position can stand for one
+# An item's features reach its vector at full size, and all that depends on the history at this share. A few
+# users then teach what holds for all of them.
+HISTORY_SHARE = 0.3
+QUERY_GAIN = 4.0
 
 
 class Scene(NamedTuple):
     """One step, as the networks see it."""
 
     summary: Array  # [W]
-    value: Array  # [], the return from this step on
+    values: Array  # [2], the return from this step on, by each of two critics
     vectors: Array  # [..., W], of the items
 
 
 class Outputs(NamedTuple):
-    """Each is [X, N]."""
+    """Each is [X, N], but for the last."""
 
     logits: Array  # of the item's own response, before the items below it are known
     pull: Array  # what it adds to the logits of every item above it
     reward: Array  # its part of the reward, with each response
-    later: Array  # what else it adds to the return: at later steps, and by what it leaves for later positions
+    later: Array  # what it adds to the rewards of later steps, with each response
+    below: Array  # [2, N]: what it adds to the worth of the positions below it; and that worth itself
 
 
 class Above(NamedTuple):
-    """The items that a slate has so far. The rows of the other positions are 0."""
+    """The items that a slate has so far. The rows of the other positions count for nothing."""
 
     vectors: Array  # [W], their sum
     logits: Array  # [k, X], with the pulls of the items below them
-    worths: Array  # [k, X]
+    worths: Array  # [k, X], the reward and the later part together
 
 
 class Lane(NamedTuple):
     """Replayed steps in a row, of one episode or of several. Every array starts with [T]."""
 
-    # Each position has three items: the one shown, the best at the time, and a second draw by the same chances.
-    scenes: Scene  # the vectors are [k, 3, W]
+    # The vectors are [k, 2, W]: of each item shown, and of a second one that was drawn by the same chances.
+    scenes: Scene
+    # [2], marks the critic that learns from this episode. It could learn the episode's return by heart, which would
+    # hide what the slates did. So the other one judges them.
+    critic: Array
     context: Array  # [k]
     reward: Array  # in units
     goes_on: Array  # the discount, or 0 where the episode ended
     follows: Array  # whether the lane has the episode's next step
+
+
+class Usual(NamedTuple):
+    """Running measures of the episodes. The field names are those in stored files."""
+
+    reward: Array  # [], of a step, in units
+    length: Array  # []
+    responses: Array  # [X], how often each was seen
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,28 +81,46 @@ class SlateModel:
     memory: Memory
 
     def init(self, draw: Draws, recall: Recall, items: Array) -> dict[str, Any]:
-        """The weights, beside those of the memory."""
+        """The networks, beside the memory."""
         width, state, rows = self.width, len(recall.state) + 3, jnp.column_stack([items, recall.rows])
         indices = self.spec.num_actions * (not items.size)
-        scorer = new_scorer(draw, state, rows.shape, (1 + width, width), width, indices)
-        scorer["head"][-1] = new_layer(draw, width, width)
-        return {"scorer": scorer} | self.new_heads(draw)
+        value = {
+            "scorer": new_scorer(draw, state, rows.shape, (width, width), width, indices),
+            "direct": draw(indices, width)
+            if indices
+            else new_layer(draw, items.shape[1], width, 1.5)["kernel"],
+        }
+        critics = [
+            {"trunk": new_trunk(draw, [state + width, width, width]), "head": new_layer(draw, width, 1, 0.0)}
+            for _ in range(2)
+        ]
+        return {"value": value | self.new_heads(draw), "critics": critics}
 
     def new_heads(self, draw: Draws) -> dict[str, Any]:
-        outputs = len(Outputs._fields) * self.spec.num_contexts * (self.width + 1)
         return {
             "positions": 0.5 * draw(self.spec.slate_size, self.width),
             "above": new_layer(draw, self.width, self.width),
-            "query": new_layer(draw, self.width, outputs, 0.0),
+            "query": new_layer(draw, self.width, (4 * self.spec.num_contexts + 2) * (self.width + 1), 0.0),
         }
 
-    def scene(self, weights: Any, recall: Recall, items: Array, ids: Array, step: Array, usual: Array) -> Scene:
-        """`usual` is the mean reward of a step, and the mean length of an episode."""
-        left = jnp.maximum(self.spec.horizon - step, 1)
-        share, span = left / self.spec.horizon, jnp.minimum(left, usual[1])
+    def scene(
+        self, networks: Any, usual: Usual, recall: Recall, items: Array, ids: Array, step: Array
+    ) -> Scene:
+        weights, left = networks["value"], jnp.maximum(self.spec.horizon - step, 1)
+        share, span = left / self.spec.horizon, jnp.minimum(left, usual.length)
         state = jnp.append(recall.state, jnp.stack([2 * share - 1, 2 * jnp.exp(-5 * share), 2 / left]))
-        common, vectors = score(weights["scorer"], state, jnp.concatenate([items, recall.rows], -1), ids)
-        return Scene(common[1:], usual[0] * span + jnp.sqrt(span) * common[0], vectors)
+        summary, vectors = score(
+            weights["scorer"], state, jnp.concatenate([items, HISTORY_SHARE * recall.rows], -1), ids
+        )
+        vectors = HISTORY_SHARE * vectors + (
+            items @ weights["direct"] if items.size else weights["direct"][ids]
+        )
+        vectors *= jax.lax.rsqrt(jnp.mean(vectors**2, -1, keepdims=True) + 1)
+        held = jax.lax.stop_gradient(jnp.append(state, summary))
+        values = jnp.concatenate(
+            [dense(each["head"], trunk(each["trunk"], held)) for each in networks["critics"]]
+        )
+        return Scene(HISTORY_SHARE * summary, usual.reward * span + jnp.sqrt(span) * values, vectors)
 
     def nothing_above(self) -> Any:
         rows = jnp.zeros((self.spec.slate_size, self.spec.num_contexts))
@@ -95,72 +129,81 @@ class SlateModel:
     def scores(self, weights: Any, scene: Scene, position: Array, above: Any) -> Array:
         """What each item would add to the return at this position, [N], up to a constant."""
         outputs = self._outputs(weights, scene.summary, position, above.vectors, scene.vectors)
-        return _scores(outputs, _slopes(above.logits, above.worths).sum(0))
+        return _scores(outputs, _slopes(above.logits, above.worths).sum(0)) + outputs.below[0]
 
     def placed(self, weights: Any, scene: Scene, position: Array, above: Any, item: Array) -> Any:
         vector = scene.vectors[item]
         own = self._outputs(weights, scene.summary, position, above.vectors, vector[None])
         logits = (above.logits + own.pull[:, 0]).at[position].set(own.logits[:, 0])
-        return Above(above.vectors + vector, logits, above.worths.at[position].set((own.reward + own.later)[:, 0]))
+        return Above(
+            above.vectors + vector, logits, above.worths.at[position].set((own.reward + own.later)[:, 0])
+        )
 
-    def losses(self, weights: Any, lane: Lane, responses: Array) -> dict[str, Array]:
-        """For each step. `responses` counts each context so far.
+    def losses(self, weights: Any, usual: Usual, lane: Lane, penalty: Array) -> dict[str, Array]:
+        """For each step. `penalty` holds down what an item does later though it got the commonest response.
 
-        A step's return is the state's value, plus for each position the worth of the item shown with the response
-        that it got, less the score of the best item there. Responses thus explain their own luck, and exploring
-        explains its own cost, so neither is noise in the returns of earlier steps.
+        A return's surprise is explained by the luck of each response, and by each item's lead over the second one.
+        Either of the two could as well have been shown, so whatever they share cancels, as in a randomised trial.
         """
+        held = jax.lax.stop_gradient
         outputs = jax.vmap(self._of_a_slate, (None, 0))(weights, lane.scenes)
         shown = jax.tree.map(lambda part: part[..., 0], outputs)  # [T, k, X]
         drawn, pulls = jax.nn.one_hot(lane.context, self.spec.num_contexts), jnp.cumsum(shown.pull, 1)
-        logits = shown.logits + pulls[:, -1:] - pulls
-        held = jax.lax.stop_gradient(outputs)._replace(later=outputs.later)
+        logits, worths = shown.logits + pulls[:, -1:] - pulls, held(shown.reward) + shown.later
+        unpaid = lane.reward - jnp.sum(drawn * shown.reward, (1, 2))
+
         # Each item's slope is taken once, with the pulls of the whole slate, so that the cost stays linear in k.
-        slopes = jax.lax.stop_gradient(_slopes(logits, shown.reward + shown.later))
-        scores = jax.vmap(jax.vmap(_scores))(held, jnp.cumsum(slopes, 1) - slopes)  # [T, k, 3]
-        paid, later = jnp.sum(drawn * shown.reward, (1, 2)), jnp.sum(drawn * shown.later, (1, 2))
-        explained = paid + later - scores.max(2).sum(1)
-        error = return_errors(lane, explained)
-        # The error counts for the items shown and against those that were as likely. Whatever they share
-        # cancels, such as an error in the state's value.
-        contrast = later - scores[..., 2].sum(1)
-        missed = error - jax.lax.stop_gradient(lane.reward - paid)
-        return {
-            "logits": -jnp.sum(drawn * jax.nn.log_softmax(logits), (1, 2)) / self.spec.slate_size**0.5
-            + PULL_PENALTY * jnp.sum(shown.pull**2, (1, 2)),
-            "reward": (lane.reward - paid) ** 2 / 2,
-            "gain": toward(contrast, missed * is_known(lane)),
-            "baseline": toward(lane.scenes.value, error),
+        slopes = _slopes(held(logits), worths)
+        scores = jax.vmap(jax.vmap(_scores))(
+            held(outputs)._replace(later=outputs.later), jnp.cumsum(slopes, 1) - slopes
+        )
+        lead, lead_below = ((part[..., 0] - part[..., 1]) / 2 for part in (scores, outputs.below[..., 0, :]))
+        sums = held(jnp.cumsum(scores[..., 0], 1))
+        unforeseen = sums[:, -1:] - sums - lead_below - outputs.below[..., 1, :].mean(-1)
+
+        luck = jnp.sum((drawn - held(jax.nn.softmax(logits))) * worths, (1, 2))
+        losses = value_losses(usual, lane, luck + jnp.sum(lead + held(lead_below), 1), held(unpaid))
+        log_loss = -jnp.sum(drawn * jax.nn.log_softmax(logits), (1, 2)) / self.spec.slate_size**0.5
+        return losses | {
+            "gain": losses["gain"] + penalty * jnp.sum(shown.later[..., usual.responses.argmax()] ** 2, 1),
+            "logits": log_loss + PULL_PENALTY * jnp.sum(shown.pull**2, (1, 2)),
+            "reward": unpaid**2 / 2,
+            "below": jnp.mean(unforeseen**2, 1) / 2,
         }
 
     def _of_a_slate(self, weights: Any, scene: Scene) -> Outputs:
-        """[k, X, 3]."""
+        """[k, X, 2]."""
         shown, positions = scene.vectors[:, 0], jnp.arange(self.spec.slate_size)
         each = jax.vmap(self._outputs, (None, None, 0, 0, 0))
         return each(weights, scene.summary, positions, jnp.cumsum(shown, 0) - shown, scene.vectors)
 
-    def _outputs(self, weights: Any, summary: Array, position: Array, above: Array, vectors: Array) -> Outputs:
+    def _outputs(
+        self, weights: Any, summary: Array, position: Array, above: Array, vectors: Array
+    ) -> Outputs:
         pooled = dense(weights["above"], above / jnp.sqrt(jnp.maximum(position, 1)))
         hidden = jnp.maximum(summary + weights["positions"][position] + pooled, 0.0)
-        query = dense(weights["query"], hidden).reshape(-1, self.width + 1) / self.width
+        query = QUERY_GAIN / self.width * dense(weights["query"], hidden).reshape(-1, self.width + 1)
         products = query[:, 1:] @ vectors.T + self.width**0.5 * query[:, :1]
-        return Outputs(*products.reshape(len(Outputs._fields), self.spec.num_contexts, -1))
+        return Outputs._make([*jnp.split(products[:-2], 4), products[-2:]])
 
 
-def is_known(lane: Lane) -> Array:
-    """Whether what follows each step is."""
-    return lane.follows | (lane.goes_on == 0)
+def value_losses(usual: Usual, lane: Lane, explained: Array, noise: Array | float = 0.0) -> dict[str, Array]:
+    """The errors of λ-returns. `explained` is the part of each step's that its slate accounts for, of mean 0.
+
+    That part is no noise in the returns of earlier steps, nor is the `noise` in a step's own reward in its gain.
+    """
+    values, is_known = lane.scenes.values.T, lane.follows | (lane.goes_on == 0)
+    errors = is_known * (lane.reward + lane.goes_on * jnp.roll(values, -1, 1) - values - explained)
+    carried = jnp.maximum(1 - LOOKS_IN_AN_EPISODE / usual.length, 0.5) * lane.goes_on * lane.follows
+    errors = fade(jnp.zeros(()), carried[::-1, None], jax.lax.stop_gradient(errors.T[::-1]))[::-1]
+    judged = jnp.sum((1 - lane.critic) * errors, 1)
+    return {
+        "gain": _toward(explained, judged - is_known * noise),
+        "baseline": jnp.sum(lane.critic * _toward(lane.scenes.values, errors), 1),
+    }
 
 
-def return_errors(lane: Lane, explained: Array) -> Array:
-    """The λ-return of each step, less the state's value and what its slate has `explained`."""
-    value = lane.scenes.value
-    errors = is_known(lane) * (lane.reward + lane.goes_on * jnp.roll(value, -1) - value - explained)
-    carried = LAMBDA * lane.goes_on * lane.follows
-    return fade(jnp.zeros(()), *jax.lax.stop_gradient((carried[::-1], errors[::-1])))[::-1]
-
-
-def toward(prediction: Array, error: Array) -> Array:
+def _toward(prediction: Array, error: Array) -> Array:
     """Half the squared `error`, whose gradient moves the prediction by it."""
     return (jax.lax.stop_gradient(prediction + error) - prediction) ** 2 / 2
 

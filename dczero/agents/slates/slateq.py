@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from dczero.agents.slates.agent import SlateAgent
-from dczero.agents.slates.model import Lane, Scene, SlateModel, return_errors, toward
+from dczero.agents.slates.model import Lane, Scene, SlateModel, Usual, value_losses
 from dczero.config.train import TrainConfig
 from dczero.history.dense import Draws, dense, new_layer
 from envs.dcmdp import Spec
@@ -38,19 +38,15 @@ class ChoiceModel(SlateModel):
     def placed(self, weights: Any, scene: Scene, position: Array, above: Array, item: Array) -> Array:
         return above + self._sums(weights, scene.vectors[item])
 
-    def losses(self, weights: Any, lane: Lane, responses: Array) -> dict[str, Array]:
+    def losses(self, weights: Any, usual: Usual, lane: Lane, penalty: Array) -> dict[str, Array]:
         logits, gains = jnp.moveaxis(dense(weights["item"], lane.scenes.vectors[:, :, 0]), -1, 0)
-        chosen = lane.context != jnp.argmax(responses)
+        chosen = lane.context != usual.responses.argmax()
         shares = chosen / jnp.maximum(chosen.sum(1, keepdims=True), 1)
         log_probs = jax.nn.log_softmax(jnp.pad(logits, ((0, 0), (0, 1))))
         # The state's value is the slate's Q, so the item's Q differs from it by the luck of the choice.
         luck = jnp.sum((shares - jax.lax.stop_gradient(jnp.exp(log_probs[:, :-1]))) * gains, 1)
-        error = return_errors(lane, luck)
-        return {
-            "logits": -jnp.sum(jnp.column_stack([shares, 1 - shares.sum(1)]) * log_probs, 1),
-            "gain": toward(luck, error),
-            "baseline": toward(lane.scenes.value, error),
-        }
+        log_loss = -jnp.sum(jnp.column_stack([shares, 1 - shares.sum(1)]) * log_probs, 1)
+        return value_losses(usual, lane, luck) | {"logits": log_loss}
 
     def _sums(self, weights: Any, vectors: Array) -> Array:
         logits, gains = dense(weights["item"], vectors).T
@@ -64,5 +60,7 @@ class SlateQ(SlateAgent):
 
     def __init__(self, config: TrainConfig, spec: Spec) -> None:
         if spec.slate_size == 1 or spec.num_contexts == 1:
-            raise InputError("slateq needs slates of at least 2, and a response for each position that tells what was chosen")
+            raise InputError(
+                "slateq needs slates of at least 2, and a response for each position that tells what was chosen"
+            )
         super().__init__(config, spec)

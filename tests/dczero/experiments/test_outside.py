@@ -12,7 +12,7 @@ from dczero.experiments.outside.tasks import TASKS
 from dczero.host.batch import Batch
 from dczero.keys import Stream
 from dczero.runs.comparison import reference_returns
-from envs.outside.bored_user import TASK, single_item_bored
+from envs.outside.bored_user import SINGLE_ITEM, single_item_bored
 from envs.outside.satisfaction import long_term_satisfaction
 
 
@@ -36,7 +36,7 @@ def test_the_port_follows_its_equations_where_history_matters():
 
 
 def test_sardine_pays_as_the_original_and_shows_its_embeddings():
-    env, original = single_item_bored(), gymnasium.make(TASK)
+    env, original = single_item_bored(), gymnasium.make(SINGLE_ITEM)
     original.reset(seed=7)
     batch, actions, rewards = Batch(env, [7]), np.random.default_rng(0).integers(1000, size=(100, 1)), []
     for action in actions:
@@ -70,6 +70,6 @@ def test_an_agent_trains_on_a_task_of_each_source(tmp_path, capsys):
 def test_every_task_is_listed_and_a_wrong_one_refused(tmp_path, capsys):
     assert main(["reproduce", "outside", "--list", "--json", "--out", str(tmp_path)]) == 0
     cells = json.loads(capsys.readouterr().out)["cells"]
-    assert [cell["name"] for cell in cells] == [f"{name}-default" for name in TASKS] and len(cells) == 16
+    assert [cell["name"] for cell in cells] == [f"{name}-default" for name in TASKS] and len(cells) == 18
     assert main(["reproduce", "outside", "--task", "cartpol", "--out", str(tmp_path)]) == 2
     assert "did you mean 'cartpole'" in capsys.readouterr().err
