@@ -11,7 +11,6 @@ from jax import Array
 from dczero.agents.muzero.descent import Moments
 from dczero.config.train import TrainConfig
 
-EARLY = 8.0
 BATCH_STEPS = 256
 UPDATES = 4.0  # for each root of a real step, at a replay ratio of 1
 STEADY_STEPS = 100_000  # from about here on, the work grows in proportion to the real steps
@@ -58,7 +57,7 @@ def descend(
 
 def early_share(moments: Moments) -> Array:
     """Of the latest update in a running mean, while there have been few."""
-    return EARLY / (EARLY - 1 + moments.updates)
+    return 8 / (7 + moments.updates)
 
 
 def _by_network(sizes: dict[str, int], otherwise: float, **numbers: float) -> Array:

@@ -121,4 +121,4 @@ def imagined_return(parts: Parts, weights: Weights, rule: Array, views: View, dr
 def draw_from(probs: Array, uniform: Array) -> Array:
     """An index, by its chance. Drawing outside a loop is much faster on a CPU than inside."""
     totals = jnp.cumsum(probs)
-    return jnp.minimum(jnp.sum(totals <= uniform * totals[-1]), jnp.argmax(totals))
+    return jnp.minimum(jnp.sum(totals <= uniform * totals[-1]), jnp.sum(totals < totals[-1]))

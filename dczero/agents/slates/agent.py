@@ -31,10 +31,10 @@ from envs.dcmdp import Observation, Spec
 
 # Of a step's softmax in training. A heat costs about its product with log A, in standard deviations of the scores.
 COLDEST, HOTTEST = 0.25, 4.0
-GAIN_SHARE = 0.3  # the noisiest loss; more of it spoils the vectors that all heads share
+GAIN_SHARE = 0.5  # the noisiest loss; more of it spoils the vectors that all heads share
 # An item that is passed over seldom changes much, and the evidence that it does is noisy. So that effect starts at
 # 0, with this weight for each unit of the critics' loss, which has halved after so many steps.
-PRIOR, PRIOR_STEPS = 0.1, 100_000
+PRIOR, PRIOR_STEPS = 0.5, 100_000
 
 
 class Weights(NamedTuple):
@@ -48,7 +48,7 @@ class Weights(NamedTuple):
 
 class Past(NamedTuple):
     memory: Remembered
-    items: Array  # [A, P], of the last step; empty if they cannot change
+    items: Array  # [A, P], of the last step
 
 
 class Episode(NamedTuple):
@@ -99,8 +99,11 @@ class SlateAgent(Agent):
             (above, left), (position, uniforms) = carry, given
             scores = model.scores(own, scene, position, above)
             spread, scores = jnp.std(scores, where=left), jnp.where(left, scores, -jnp.inf)
-            best = jnp.argmax(scores)
-            noisy = jax.nn.softmax((scores - scores[best]) / (heat * spread + 1e-9))
+            behind = scores - scores.max()
+            best = jnp.min(
+                moment.ids, where=behind == 0, initial=len(left)
+            )  # `argmax` is far slower on a CPU
+            noisy = jax.nn.softmax(behind / (heat * spread + 1e-9))
             noisy = (1 - epsilon) * noisy + epsilon * left / left.sum()
             probs = jnp.where(explore, noisy, jax.nn.one_hot(best, len(left)))
             item, redrawn = jax.vmap(draw_from, (None, 0))(probs, uniforms)
@@ -117,7 +120,7 @@ class SlateAgent(Agent):
         estimates = {
             "value": unit.size * scene.values.mean() + unit.centre * discounted_steps(left, self.discount)
         }
-        return Choice(pairs[:, 0], probs, estimates, pairs), Past(remembered, self._kept(moment.items))
+        return Choice(pairs[:, 0], probs, estimates, pairs), Past(remembered, moment.items)
 
     def learn(
         self, weights: Weights, state: State, episodes: Trajectory, key: Array
@@ -141,7 +144,7 @@ class SlateAgent(Agent):
 
     def init(self, key: Array, observation: Observation) -> tuple[Weights, State]:
         draw, memory, units = Draws(key), self.model.memory, Units.first(self._view(observation))
-        moment = self._moment(units, observation)
+        moment = self._moment(units, observation, self._items(units, observation))
         networks = {"memory": memory.init(draw, moment)}
         recall = memory.step(networks["memory"], memory.empty(moment), moment)[1]
         networks |= self.model.init(draw, recall, moment.items)
@@ -163,8 +166,8 @@ class SlateAgent(Agent):
         return state._replace(learner=state.learner._replace(networks=ravel_pytree(weights.networks)[0]))
 
     def first_memory(self, weights: Weights, observation: Observation) -> Past:
-        moment = self._moment(weights.units, observation)
-        return Past(self.model.memory.empty(moment), self._kept(moment.items))
+        moment = self._moment(weights.units, observation, self._items(weights.units, observation))
+        return Past(self.model.memory.empty(moment), moment.items)
 
     def _update(
         self, weights: Weights, mean: Array, learner: Learner, lane: Episode
@@ -227,19 +230,18 @@ class SlateAgent(Agent):
         memory = self.model.memory
 
         def of_episode(seen: Observation, pairs: Array) -> tuple[Digest, Array]:
-            first = self._moment(units, jax.tree.map(lambda part: part[0], seen))
+            start = jax.tree.map(lambda part: part[0], seen)
+            first = self._moment(units, start, self._items(units, start))
 
             def step(carry: tuple[Array, Array], number: Array) -> Any:
                 now = jax.tree.map(lambda part: part[number], seen)
-                moment = self._moment(units, now, carry[1], None if self.spec.slate_changes else first.items)
+                moment = self._moment(units, now, carry[1])
                 ledger, places = memory.ledger.step(None, carry[0], moment), pairs[number]
                 digest = memory.digest(ledger, moment, places.ravel())
                 digest = digest._replace(step=number, rows=digest.rows.reshape(*places.shape, -1))
-                return (ledger, self._kept(moment.items)), (digest, moment.items[places])
+                return (ledger, moment.items), (digest, moment.items[places])
 
-            return jax.lax.scan(
-                step, (memory.ledger.empty(first), self._kept(first.items)), jnp.arange(len(pairs))
-            )[1]
+            return jax.lax.scan(step, (memory.ledger.empty(first), first.items), jnp.arange(len(pairs)))[1]
 
         digests, items = jax.vmap(of_episode)(played.observation, played.extras)
         return Episode(digests, items, played.extras, jnp.arange(len(items))[:, None] % 2, *played[2:6])
@@ -249,16 +251,17 @@ class SlateAgent(Agent):
             seen.shared, some_actions(read_slate(seen), slice(None)), jnp.arange(self.spec.num_actions)
         )
 
-    def _moment(
-        self, units: Units, seen: Observation, earlier: Array | None = None, items: Array | None = None
-    ) -> Moment:
-        """`earlier` are the items of the step before. `items` are those of now, if they are known already."""
-        view, action = units.measure(self._view(seen)), jnp.asarray(seen.last_action)
-        items = item_vectors(view.slate, self.spec.num_actions) if items is None else items
-        last_items = (earlier if earlier is not None and self.spec.slate_changes else items)[action]
-        reward = squash(squash(units.reward.measure(jnp.asarray(seen.last_reward))))
-        last = action, last_items, jnp.asarray(seen.last_context), reward
-        return Moment(view.shared, items, view.ids, jnp.asarray(seen.step), *last)
+    def _items(self, units: Units, seen: Observation) -> Array:
+        return item_vectors(units.measure(self._view(seen)).slate, self.spec.num_actions)
 
-    def _kept(self, items: Array) -> Array:
-        return items if self.spec.slate_changes else items[:0]
+    def _moment(self, units: Units, seen: Observation, earlier: Array) -> Moment:
+        """`earlier` are the items of the step before, or at the first step its own."""
+        items, action = (
+            self._items(units, seen) if self.spec.slate_changes else earlier,
+            jnp.asarray(seen.last_action),
+        )
+        reward = squash(squash(units.reward.measure(jnp.asarray(seen.last_reward))))
+        last = action, earlier[action], jnp.asarray(seen.last_context), reward
+        return Moment(
+            units.shared.measure(seen.shared), items, jnp.arange(len(items)), jnp.asarray(seen.step), *last
+        )

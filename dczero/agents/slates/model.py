@@ -31,7 +31,7 @@ class Scene(NamedTuple):
 
     summary: Array  # [W]
     values: Array  # [2], the return from this step on, by each of two critics
-    vectors: Array  # [..., W], of the items
+    vectors: Array  # [W, N], of the items
 
 
 class Outputs(NamedTuple):
@@ -55,7 +55,7 @@ class Above(NamedTuple):
 class Lane(NamedTuple):
     """Replayed steps in a row, of one episode or of several. Every array starts with [T]."""
 
-    # The vectors are [k, 2, W]: of each item shown, and of a second one that was drawn by the same chances.
+    # The vectors are [k, W, 2]: of each item shown, and of a second one that was drawn by the same chances.
     scenes: Scene
     # [2], marks the critic that learns from this episode. It could learn the episode's return by heart, which would
     # hide what the slates did. So the other one judges them.
@@ -97,10 +97,12 @@ class SlateModel:
         return {"value": value | self.new_heads(draw), "critics": critics}
 
     def new_heads(self, draw: Draws) -> dict[str, Any]:
+        outputs = 4 * self.spec.num_contexts + 2
         return {
             "positions": 0.5 * draw(self.spec.slate_size, self.width),
             "above": new_layer(draw, self.width, self.width),
-            "query": new_layer(draw, self.width, (4 * self.spec.num_contexts + 2) * (self.width + 1), 0.0),
+            "query": jnp.zeros((self.width + 1, outputs * self.width)),
+            "offset": jnp.zeros((self.width + 1, outputs)),
         }
 
     def scene(
@@ -110,7 +112,10 @@ class SlateModel:
         share, span = left / self.spec.horizon, jnp.minimum(left, usual.length)
         state = jnp.append(recall.state, jnp.stack([2 * share - 1, 2 * jnp.exp(-5 * share), 2 / left]))
         summary, vectors = score(
-            weights["scorer"], state, jnp.concatenate([items, HISTORY_SHARE * recall.rows], -1), ids
+            weights["scorer"],
+            state,
+            jnp.concatenate([items, HISTORY_SHARE * recall.rows], -1),
+            ids,
         )
         vectors = HISTORY_SHARE * vectors + (
             items @ weights["direct"] if items.size else weights["direct"][ids]
@@ -120,7 +125,7 @@ class SlateModel:
         values = jnp.concatenate(
             [dense(each["head"], trunk(each["trunk"], held)) for each in networks["critics"]]
         )
-        return Scene(HISTORY_SHARE * summary, usual.reward * span + jnp.sqrt(span) * values, vectors)
+        return Scene(HISTORY_SHARE * summary, usual.reward * span + jnp.sqrt(span) * values, vectors.mT)
 
     def nothing_above(self) -> Any:
         rows = jnp.zeros((self.spec.slate_size, self.spec.num_contexts))
@@ -132,8 +137,8 @@ class SlateModel:
         return _scores(outputs, _slopes(above.logits, above.worths).sum(0)) + outputs.below[0]
 
     def placed(self, weights: Any, scene: Scene, position: Array, above: Any, item: Array) -> Any:
-        vector = scene.vectors[item]
-        own = self._outputs(weights, scene.summary, position, above.vectors, vector[None])
+        vector = scene.vectors[:, item]
+        own = self._outputs(weights, scene.summary, position, above.vectors, vector[:, None])
         logits = (above.logits + own.pull[:, 0]).at[position].set(own.logits[:, 0])
         return Above(
             above.vectors + vector, logits, above.worths.at[position].set((own.reward + own.later)[:, 0])
@@ -173,7 +178,7 @@ class SlateModel:
 
     def _of_a_slate(self, weights: Any, scene: Scene) -> Outputs:
         """[k, X, 2]."""
-        shown, positions = scene.vectors[:, 0], jnp.arange(self.spec.slate_size)
+        shown, positions = scene.vectors[..., 0], jnp.arange(self.spec.slate_size)
         each = jax.vmap(self._outputs, (None, None, 0, 0, 0))
         return each(weights, scene.summary, positions, jnp.cumsum(shown, 0) - shown, scene.vectors)
 
@@ -182,8 +187,13 @@ class SlateModel:
     ) -> Outputs:
         pooled = dense(weights["above"], above / jnp.sqrt(jnp.maximum(position, 1)))
         hidden = jnp.maximum(summary + weights["positions"][position] + pooled, 0.0)
-        query = QUERY_GAIN / self.width * dense(weights["query"], hidden).reshape(-1, self.width + 1)
-        products = query[:, 1:] @ vectors.T + self.width**0.5 * query[:, :1]
+        hidden = QUERY_GAIN / self.width * jnp.append(hidden, 1.0)
+        query, offset = hidden @ weights["query"], self.width**0.5 * hidden @ weights["offset"]
+        query = query.reshape(-1, self.width)
+        # A CPU is slow at many tiny products of matrices.
+        few = vectors.shape[1] <= 2
+        products = jnp.stack([jnp.sum(query * each, 1) for each in vectors.T], 1) if few else query @ vectors
+        products += offset[:, None]
         return Outputs._make([*jnp.split(products[:-2], 4), products[-2:]])
 
 

@@ -32,14 +32,14 @@ class ChoiceModel(SlateModel):
         return jnp.array([1.0, 0.0])
 
     def scores(self, weights: Any, scene: Scene, position: Array, above: Array) -> Array:
-        total, gained = above[:, None] + self._sums(weights, scene.vectors)
+        total, gained = above[:, None] + self._sums(weights, scene.vectors.T)
         return gained / total
 
     def placed(self, weights: Any, scene: Scene, position: Array, above: Array, item: Array) -> Array:
-        return above + self._sums(weights, scene.vectors[item])
+        return above + self._sums(weights, scene.vectors[:, item])
 
     def losses(self, weights: Any, usual: Usual, lane: Lane, penalty: Array) -> dict[str, Array]:
-        logits, gains = jnp.moveaxis(dense(weights["item"], lane.scenes.vectors[:, :, 0]), -1, 0)
+        logits, gains = jnp.moveaxis(dense(weights["item"], lane.scenes.vectors[..., 0]), -1, 0)
         chosen = lane.context != usual.responses.argmax()
         shares = chosen / jnp.maximum(chosen.sum(1, keepdims=True), 1)
         log_probs = jax.nn.log_softmax(jnp.pad(logits, ((0, 0), (0, 1))))

@@ -1,5 +1,6 @@
 """`dczero reproduce suite`: who can do what. `suite_study` makes a study of any entrants on the suite."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 
 from dczero.experiments.entrants import Entrant, seeds_override
@@ -17,6 +18,7 @@ from envs.suite.catalogue import TASKS, Task, find_task
 
 STEPS = 96_000
 SHIPPED = [Entrant.of_agent(name) for name in ("dczero", "muzero", "gru_muzero", "ppo")]
+SHIPPED.append(dataclasses.replace(Entrant.of_agent("slateq"), tasks=("shelf",)))
 
 
 def suite_study(
