@@ -46,8 +46,8 @@ def play_episode(env: Environment, actor: Actor, key: Array) -> tuple[Trajectory
         action, seen = jnp.asarray(choice.action, jnp.int32), env.observe(state)
         moved, feedback, logits, fault = advance(env, keys[0], state, action)
         happened = Trajectory(seen._replace(**recorded_once), action, *feedback, choice.probs, choice.extras)
-        truth = (logits, env.context_logits(state)) if env.tells_logits else (None, None)
-        return (moved, memory), (happened, Trace(*truth, choice.estimates, fault))
+        drawn, history = (logits, env.context_logits(state)) if env.tells_logits else (None, None)
+        return (moved, memory), (happened, Trace(drawn, history, choice.estimates, fault))
 
     if env.spec.terminates:
         trajectory, trace = _until_all_have_ended(step, (first, memory), key, env.spec.horizon)

@@ -73,7 +73,8 @@ class LogisticEnv(Environment):
         needs_features = features or not (draw_context or action_logits)
         if contexts != 1 and needs_features and (features is None or alpha is None):
             raise InputError(
-                "LogisticEnv needs `features` and `alpha`, or `action_logits`, or `draw_context`, unless contexts=1"
+                "LogisticEnv needs `features` and `alpha`, unless contexts=1 or it has `action_logits` or "
+                "`draw_context`"
             )
         alpha = 0.0 if alpha is None else alpha
         self._start, self._reward, self._transition, self._features = start, reward, transition, features

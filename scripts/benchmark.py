@@ -25,6 +25,7 @@ MEASUREMENTS = {
     "search": ("search", "search_against_networks"),
     "arithmetic": ("arithmetic", "share_of_throughput"),
     "scaling": ("scaling", "tenfold"),
+    "slates": ("scaling", "large_slates"),
     "sweep": ("commands", "sweep_over_numbers"),
     "serving": ("serving", "measure"),
     "host": ("simulators", "host_loop"),

@@ -304,7 +304,7 @@ class Network(nn.Module):
         context, contexts = following.last_context, self.spec.num_contexts
         if jnp.ndim(context):
 
-            def of_position(item: Array, action: Array, context: Array) -> Array:
+            def of_position(item: Array, action: Any, context: Any) -> Array:
                 return (action >= 0) * self.event(
                     shared, item, following._replace(last_action=action, last_context=context)
                 )
@@ -329,7 +329,7 @@ class Network(nn.Module):
     def heads(
         self, traces: Array, recall: Any, encoded: Array, seen: Observation, action: Array
     ) -> tuple[Array, ...]:
-        """The policy's logits, the value, the logits of the context after `action`, and the actions' hidden units."""
+        """The policy's logits, the value, the context's logits after `action`, and the hidden units."""
         left = jnp.maximum(self.spec.horizon - seen.step, 1)
         share = left / self.spec.horizon
         squashed = _symlog(traces)

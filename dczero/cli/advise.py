@@ -62,7 +62,5 @@ def run(args: argparse.Namespace) -> None:
     for sentence in predicted["unknowns"] if predicted and name == "agent" else fit.unknowns:
         say(f"warning: {sentence}")
     print(f"The advice is that of `{name}`, since {reason}.")
-    users = counted(table.user.nunique(), "user")
-    print(
-        f"Wrote the next action{'s' * (len(table) > table.user.nunique() or bool(args.top))} for {users} to {args.out}."
-    )
+    users, several = counted(table.user.nunique(), "user"), len(table.columns) > 2
+    print(f"Wrote the next action{'s' * several} for {users} to {args.out}.")

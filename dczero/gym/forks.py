@@ -23,7 +23,7 @@ import numpy as np
 
 from dczero.gym import pickling
 from dczero.gym.simulator import Leaves, Moment, Simulator
-from envs.dcmdp import Environment
+from envs.dcmdp import Environment, Spec
 from envs.errors import InputError
 
 _USE_SPAWN = (
@@ -64,7 +64,7 @@ class RemoteSimulator:
     def dcmdp(self) -> Environment:
         return pickling.unpack(self._call("dcmdp"))
 
-    def spaces(self) -> tuple[np.ndarray, np.ndarray, Any]:
+    def spaces(self) -> tuple[np.ndarray, np.ndarray, Spec]:
         return self._call("spaces")
 
     def reset(self, seed: np.uint32) -> Moment:

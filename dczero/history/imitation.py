@@ -20,7 +20,7 @@ _WIDTH, _LANES, _CHECKED_BATCHES, _MOST_ROWS = 32, 128, 16, 200_000
 
 @dataclasses.dataclass(frozen=True)
 class Imitation:
-    """Its inputs are the part of the tally that no action has a say in, the last action, the features and the position."""
+    """It reads the tally's part that no action has a say in, the last action, features and position."""
 
     tally: Tally
     memory_size = 0

@@ -82,7 +82,7 @@ class Tally:
         )
 
     def profile(self, event: Events) -> Array:
-        """What an item is to its rivals in a slate: itself if the actions are few, and else its group and features."""
+        """What a slate's other items see: the item if the actions are few, or its group and features."""
         if self.actions <= _MOST_RIVALS:
             return jax.nn.one_hot(event.action, self.actions)
         inputs = (

@@ -23,7 +23,7 @@ from envs.errors import InputError
 def advise(
     follower: Follower, env: FitEnv, log: Log, say: Callable[[str], None], top: int | None = None
 ) -> pd.DataFrame:
-    """`user` and `action`, in the log's ids; for the `top` few, `rank` and `score` too; for slates, `position`.
+    """`user` and `action`, in the log's ids; with `top`, `rank` and `score`; for slates, `position`.
 
     The policy is shown each user's whole latest episode.
     """

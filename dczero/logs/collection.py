@@ -45,7 +45,7 @@ def ids_of(env: Environment) -> Ids:
 def collect(
     env: Environment, actor: Actor, episodes: int, seed: int, report: Callable[[int], None]
 ) -> pd.DataFrame:
-    """A row for each step, or for each item of a slate. The episodes are those on which `dczero evaluate` scores.
+    """A row for each action that was shown. The episodes are those on which `dczero evaluate` scores.
 
     The actor's `extras` are the chance of its action, or None if that is unknown.
     """
@@ -133,7 +133,7 @@ def logging_agent(actor: Actor) -> Actor:
 
 
 def chance_of(choice: Choice) -> Array | None:
-    """In a slate, a log needs an item's chance whatever is above it. That is NaN unless the slate was certain."""
+    """A log needs an item's chance whatever is above it in a slate. That is NaN unless it was certain."""
     if choice.probs is None:
         return None
     chance = jnp.take_along_axis(choice.probs, jnp.asarray(choice.action)[..., None], -1)[..., 0]

@@ -64,12 +64,12 @@ class Worth(NamedTuple):
 def slate_ratios(
     logged: np.ndarray, chosen: np.ndarray, propensity: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """`ratio` and `matched`, from [N, k]. A propensity is that of an item at its position, and -1 an empty one.
+    """`ratio` and `matched`, from [N, k]. A propensity is of an item at its position. -1 is no item.
 
-    This is the pseudo-inverse estimator (Swaminathan et al., 2017), which is right where each position adds its
-    own part to a slate's worth. If a log fills its positions independently, the ratio is 1 + Σ (ρ - 1), over the
-    positions' own ratios ρ. Real logs do not, so those are corrected until the weighted log does as the policy
-    does: its item is at each position, at no other, and what the log prefers in its place is gone.
+    This is the pseudo-inverse estimator (Swaminathan et al., 2017), which is right where each position adds
+    its own part to a slate's worth. If a log fills its positions independently, the ratio is 1 + Σ (ρ - 1),
+    over the positions' own ratios ρ. Real logs do not, so those are corrected until the weighted log does as
+    the policy does: its item is at each position, at no other, and what the log prefers in its place is gone.
     """
     shown = logged >= 0
     matches = shown & (logged == chosen)

@@ -53,7 +53,7 @@ def limits(result: dict[str, Any]) -> list[str]:
         lines.append("No propensities were given, so the logged policy was estimated from the log.")
     if "by position" in result["method"]:
         lines.append(
-            "Slates are matched position by position. What items do only together counts as far as the fit knows it."
+            "Slates are matched by position. What items do only together counts as far as the fit knows it."
         )
     if result["effective_users"] < FEWEST_EFFECTIVE_USERS:
         lines.append("The log has too little of what the policy does, or of where that leads, for a verdict.")

@@ -18,7 +18,8 @@ _MOST_ROWS, _WEAK = 200_000, 0.1
 def position_effects(tally: Tally, log: Log) -> dict[str, Any]:
     """A position's `rate` is the share of responses other than the `commonest`, had every row been there.
 
-    `relative` is that over the first position's. Its interval comes from leaving out parts of the users in turn.
+    `relative` is that over the first position's. Its interval comes from leaving out parts of the users in
+    turn.
     """
     log = log.at_most(_MOST_ROWS)
     commonest, part = np.bincount(log.events.response).argmax(), part_of(log)

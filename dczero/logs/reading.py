@@ -148,7 +148,7 @@ def _in_order(
         _check_sizes(table, len(actions), len(responses))
         if len(actions) < len(positions):
             raise InputError(
-                f"a slate never repeats an action, and the log has {len(actions)} for {len(positions)} positions"
+                f"the log has {len(actions)} actions, which cannot fill {len(positions)} positions"
             )
         predicted, imposed = _split_responses(responses, given)
         grouping = tuple(groups), tuple(group_of.tolist())

@@ -1,4 +1,4 @@
-"""The fit of a log of slates as an environment. Each position's response is drawn apart, given the whole slate."""
+"""A fit of slates as an environment. Each position's response is drawn apart, given the whole slate."""
 
 import dataclasses
 from typing import Any
@@ -64,7 +64,7 @@ class SlateFitEnv(FitEnv):
                 @ tally.profile(self.ensemble.event(past, jnp.arange(len(shares))))
             )
 
-            def mean_reward(position: Array, action: Array) -> Array:
+            def mean_reward(position: Array, action: Any) -> Array:
                 event = self.ensemble.event(past, action)._replace(position=position, rivals=rivals)
                 return jax.nn.softmax(self._cautious_logits(past, event)) @ jnp.asarray(self.rewards)[action]
 
@@ -74,7 +74,7 @@ class SlateFitEnv(FitEnv):
         return scores if available is None else jnp.where(available, scores, -jnp.inf)
 
     def reference_choice(self, name: str, scores: Array, key: Array) -> Array:
-        """`myopic` fills first the position whose best item leads by most. The others draw from the top down."""
+        """`myopic` begins where the best item leads by most. The others draw from the top down."""
         size = len(scores)
         if name == "myopic":
             order = jnp.argsort(jnp.mean(scores, 1, where=scores > -jnp.inf) - scores.max(1))

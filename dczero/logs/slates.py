@@ -38,11 +38,11 @@ def read_slates(
         position = np.array(find_names(names, known))[position]
         if (position < 0).any():
             raise InputError(
-                f"{column.at(int(position.argmin()))} is at none of the fit's positions, {', '.join(known)[:80]}"
+                f"{column.at(int(position.argmin()))} is at none of the fit's {len(known)} positions"
             )
     elif not 2 <= len(names) <= MOST_POSITIONS:
         raise InputError(
-            f"a slate has from 2 to {MOST_POSITIONS} positions, and the column {column.name!r} gives {len(names):,}"
+            f"a slate has 2 to {MOST_POSITIONS} positions, and {column.name!r} gives {len(names):,}"
         )
     rows = rows.assign(position=position).drop_duplicates(["slate", "position", "action", "response"])
     if (again := rows.duplicated(["slate", "position"])).any():
@@ -60,7 +60,7 @@ def slates_in_sequence(
     episodes: list[str],
     restarts: bool | None,
 ) -> Sequence:
-    """`in_sequence`, of whole slates. A slate has the time of its earliest row, and its rows share a moment."""
+    """`in_sequence`, of whole slates. Their rows share a moment, with the time of the earliest."""
     when = times.values[table["time"].codes][rows.index] if times else rows.index
     heads = np.sort(rows.assign(when=when).groupby("slate").when.idxmin())
     slates = rows.loc[heads].assign(action=lambda own: own.slate).reset_index(drop=True)
@@ -89,8 +89,8 @@ def refuse_uneven_features(
     """The last two are in that `order`."""
     if (uneven := (covariates != np.roll(covariates, 1, 0)).any(1) & ~leads).any():
         raise InputError(
-            f"{column.at(int(order[uneven.argmax()]))} has rows whose features differ, though a feature is known "
-            "before the slate is chosen; give those of the items with --items"
+            f"{column.at(int(order[uneven.argmax()]))} has rows whose features differ, though a "
+            "feature is known before the slate is chosen; give those of the items with --items"
         )
 
 

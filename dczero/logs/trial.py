@@ -24,7 +24,7 @@ def actor_from_fit(env: Environment, fit: FitEnv, agent: Agent, weights: Any) ->
     )
     if env.spec.slate_size != fit.spec.slate_size:
         raise InputError(
-            f"the run shows {fit.spec.slate_size} actions at a step, and the environment {env.spec.slate_size}"
+            f"the run's slates are of {fit.spec.slate_size}, and the environment's of {env.spec.slate_size}"
         )
     if -1 in (outward := find_names(own_actions, actions)):
         raise InputError(

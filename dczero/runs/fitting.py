@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from dczero.logs.columns import LogColumns
+from dczero.logs.columns import ROLES, LogColumns
 from dczero.logs.reading import Source, read_log
 from dczero.runs import fit_folder
 from dczero.runs.folder import check_folder, claim_folder
@@ -47,12 +47,12 @@ def fit(
 
     `given` is one response, or a list of them. `features` is a list of columns, or their names with commas.
     """
-    keywords = user, action, response, episode, time, group, time_format, blank, propensity
+    keywords = user, action, response, episode, time, group, propensity, slate, position, time_format, blank
     listed = features.split(",") if isinstance(features, str) else features
     named = tuple(dict.fromkeys(filter(None, (str(each).strip() for each in listed))))
-    columns = LogColumns(
-        *(None if each is None else str(each) for each in keywords), named, numeric, slate, position
-    )  # type: ignore[arg-type, call-arg]
+    texts: list[Any] = [None if each is None else str(each) for each in keywords]
+    settings = dict(zip((*ROLES, "time_format", "blank"), texts, strict=True))
+    columns = LogColumns(**settings, features=named, numeric=numeric)
     if folder := None if out is None else Path(out).expanduser():
         check_folder(folder, fit_folder.KIND)
     imposed = [] if given is None else list(given) if pd.api.types.is_list_like(given) else [given]

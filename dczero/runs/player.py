@@ -83,10 +83,10 @@ class Player:
             expected = "0" if self._step < 0 or self._step + 1 == spec.horizon else f"{self._step + 1} or 0"
             raise InputError(f"expected the observation of step {expected}, got that of step {step}")
         for name, count in ("last_action", spec.num_actions), ("last_context", spec.num_contexts):
-            given = np.asarray(getattr(observation, name))
-            if not np.all((given >= 0) & (given < count) if step else given == -1):
+            last = np.asarray(getattr(observation, name))
+            if not np.all((last >= 0) & (last < count) if step else last == -1):
                 allowed = f"from 0 to {count - 1}" if step else "-1"
-                raise InputError(f"the observation's `{name}` must be {allowed} at step {step}, got {given}")
+                raise InputError(f"the observation's `{name}` must be {allowed} at step {step}, got {last}")
         if observation.available is not None and np.sum(observation.available) < spec.slate_size:
             raise InputError(too_few(spec).partition(";")[0])
         return as_arrays(observation)

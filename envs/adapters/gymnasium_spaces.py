@@ -31,7 +31,8 @@ def read_actions(space: Any) -> tuple[int, int, Callable[[np.ndarray], Any]]:
         )
     raise InputError(
         f"the simulator's action space is {_brief(space)}, but an agent takes one discrete action at a "
-        "step, or a slate of them; wrap it so that its action space is Discrete, or MultiDiscrete of equal sizes"
+        "step, or a slate of them; wrap it so that its action space is Discrete, "
+        "or MultiDiscrete of equal sizes"
     )
 
 

@@ -28,7 +28,7 @@ def _adapted(task: str) -> GymnasiumEnv:
 
 
 class WithEmbeddings(gymnasium.Wrapper):
-    """Shows the last items by their embeddings, in place of their indices. The user's true state is left out."""
+    """Shows the last items by their embeddings, and not their indices. The user's state is left out."""
 
     def __init__(self, env: gymnasium.Env) -> None:
         super().__init__(env)

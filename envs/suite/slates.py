@@ -18,8 +18,9 @@ BOUGHT = 0  # the other context is an item that was left
 class Shelf(Environment):
     """A customer buys at most one item. Each has a weight: its appeal, times how far its place is noticed.
 
-    Buying a shoddy item costs a level of goodwill, and buying a sound one wins a level. The level is hidden, but
-    follows from the purchases. Shoddy items appeal and pay more. The world is the level, and the seed shuffles the items.
+    Buying a shoddy item costs a level of goodwill, and buying a sound one wins a level. The level is hidden,
+    but follows from the purchases. Shoddy items appeal and pay more. The world is the level, and the seed
+    shuffles the items.
     """
 
     def __init__(self, horizon: int, actions: int, seed: int) -> None:

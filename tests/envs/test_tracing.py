@@ -9,7 +9,7 @@ import pytest
 
 from dczero.cli.main import main
 from envs import LogisticEnv, MovieLensEnv, Observation, driver, memory_limits
-from envs.dcmdp import random_action
+from envs.dcmdp import Spec, random_action
 from envs.fingerprint import fingerprint, same_environment
 from envs.tracing import episodes_at_once, told_spec
 

@@ -29,11 +29,12 @@ from dczero.slate import item_vectors, read_slate, some_actions
 from dczero.trajectory import Trajectory, blank_episodes
 from envs.dcmdp import Observation, Spec
 
-# Of a step's softmax in training. A heat costs about its product with log A, in standard deviations of the scores.
+# Of a step's softmax in training. A heat costs about its product with log A, in standard deviations of the
+# scores.
 COLDEST, HOTTEST = 0.25, 4.0
 GAIN_SHARE = 0.5  # the noisiest loss; more of it spoils the vectors that all heads share
-# An item that is passed over seldom changes much, and the evidence that it does is noisy. So that effect starts at
-# 0, with this weight for each unit of the critics' loss, which has halved after so many steps.
+# An item that is passed over seldom changes much, and the evidence that it does is noisy. So that effect
+# starts at 0, with this weight for each unit of the critics' loss, which has halved after so many steps.
 PRIOR, PRIOR_STEPS = 0.5, 100_000
 
 
@@ -200,7 +201,7 @@ class SlateAgent(Agent):
             shares = {name: 1 / (0.05 + jnp.sqrt(usual)) for name, usual in learner.losses.items()} | {
                 "logits": 1
             }
-            shares["gain"] *= GAIN_SHARE
+            shares["gain"] *= jnp.float32(GAIN_SHARE)
             return jnp.array([shares[name] * part for name, part in losses.items()]).sum(), losses
 
         gradient, losses = jax.grad(loss, has_aux=True)(learner.networks)
@@ -223,7 +224,10 @@ class SlateAgent(Agent):
             valid[..., None, None] * jax.nn.one_hot(played.context, self.spec.num_contexts), (0, 1, 2)
         )
         return Weights(
-            weights.networks, units, Usual(*means, weights.usual.responses + drawn), steps + valid.sum()
+            weights.networks,
+            units,
+            Usual(means[0], means[1], weights.usual.responses + drawn),
+            steps + valid.sum(),
         )
 
     def _stored(self, units: Units, played: Trajectory) -> Episode:

@@ -1,8 +1,8 @@
 """What an item is worth at a position of a slate, given the items above it. No choice model is assumed.
 
-Each item gets a vector, once for each step. Each position makes a *query* from the state and the vectors above
-it, and a prediction is their product. So a slate costs one pass through the networks, and k cheap products.
-Letters: k positions, X contexts, N items that are scored, W the width, T steps.
+Each item gets a vector, once for each step. Each position makes a *query* from the state and the vectors
+above it, and a prediction is their product. So a slate costs one pass through the networks, and k cheap
+products. Letters: k positions, X contexts, N items that are scored, W the width, T steps.
 """
 
 import dataclasses
@@ -57,8 +57,8 @@ class Lane(NamedTuple):
 
     # The vectors are [k, W, 2]: of each item shown, and of a second one that was drawn by the same chances.
     scenes: Scene
-    # [2], marks the critic that learns from this episode. It could learn the episode's return by heart, which would
-    # hide what the slates did. So the other one judges them.
+    # [2], marks the critic that learns from this episode. It could learn the episode's return by heart, which
+    # would hide what the slates did. So the other one judges them.
     critic: Array
     context: Array  # [k]
     reward: Array  # in units
@@ -85,7 +85,7 @@ class SlateModel:
         width, state, rows = self.width, len(recall.state) + 3, jnp.column_stack([items, recall.rows])
         indices = self.spec.num_actions * (not items.size)
         value = {
-            "scorer": new_scorer(draw, state, rows.shape, (width, width), width, indices),
+            "scorer": new_scorer(draw, state, (len(rows), rows.shape[1]), (width, width), width, indices),
             "direct": draw(indices, width)
             if indices
             else new_layer(draw, items.shape[1], width, 1.5)["kernel"],
@@ -145,10 +145,11 @@ class SlateModel:
         )
 
     def losses(self, weights: Any, usual: Usual, lane: Lane, penalty: Array) -> dict[str, Array]:
-        """For each step. `penalty` holds down what an item does later though it got the commonest response.
+        """For each step. `penalty` holds down the later effect of an item with the commonest response.
 
-        A return's surprise is explained by the luck of each response, and by each item's lead over the second one.
-        Either of the two could as well have been shown, so whatever they share cancels, as in a randomised trial.
+        A return's surprise is explained by the luck of each response, and by each item's lead over the second
+        one. Either of the two could as well have been shown, so whatever they share cancels, as in a
+        randomised trial.
         """
         held = jax.lax.stop_gradient
         outputs = jax.vmap(self._of_a_slate, (None, 0))(weights, lane.scenes)
@@ -157,7 +158,8 @@ class SlateModel:
         logits, worths = shown.logits + pulls[:, -1:] - pulls, held(shown.reward) + shown.later
         unpaid = lane.reward - jnp.sum(drawn * shown.reward, (1, 2))
 
-        # Each item's slope is taken once, with the pulls of the whole slate, so that the cost stays linear in k.
+        # Each item's slope is taken once, with the pulls of the whole slate, so that the cost stays linear in
+        # k.
         slopes = _slopes(held(logits), worths)
         scores = jax.vmap(jax.vmap(_scores))(
             held(outputs)._replace(later=outputs.later), jnp.cumsum(slopes, 1) - slopes
@@ -198,9 +200,10 @@ class SlateModel:
 
 
 def value_losses(usual: Usual, lane: Lane, explained: Array, noise: Array | float = 0.0) -> dict[str, Array]:
-    """The errors of λ-returns. `explained` is the part of each step's that its slate accounts for, of mean 0.
+    """Of λ-returns. `explained` is the part of each step's error that its slate accounts for, of mean 0.
 
-    That part is no noise in the returns of earlier steps, nor is the `noise` in a step's own reward in its gain.
+    That part is no noise in the returns of earlier steps, nor is the `noise` in a step's own reward in its
+    gain.
     """
     values, is_known = lane.scenes.values.T, lane.follows | (lane.goes_on == 0)
     errors = is_known * (lane.reward + lane.goes_on * jnp.roll(values, -1, 1) - values - explained)

@@ -1,8 +1,9 @@
-"""SlateQ (Ie et al., 2019), with SARSA's targets and greedy slates, on the memory and the items' vectors of `default`.
+"""SlateQ (Ie et al., 2019), with SARSA's targets and greedy slates, on the networks of `default`.
 
-It assumes what `default` does not: a user makes one choice among the items and nothing, by a softmax that ignores
-their positions. A slate's Q is then the mean over that choice of each item's own Q. The commonest response is
-taken to mean that an item was passed over. Where several were chosen, each counts as a share of the choice.
+It assumes what `default` does not: a user makes one choice among the items and nothing, by a softmax that
+ignores their positions. A slate's Q is then the mean over that choice of each item's own Q. The commonest
+response is taken to mean that an item was passed over. Where several were chosen, each counts as a share of
+the choice.
 """
 
 import dataclasses
@@ -61,6 +62,6 @@ class SlateQ(SlateAgent):
     def __init__(self, config: TrainConfig, spec: Spec) -> None:
         if spec.slate_size == 1 or spec.num_contexts == 1:
             raise InputError(
-                "slateq needs slates of at least 2, and a response for each position that tells what was chosen"
+                "slateq needs slates of at least 2, and responses that tell which item was chosen"
             )
         super().__init__(config, spec)
