@@ -80,6 +80,7 @@ nav:
       - reference/model.md
       - reference/environments.md
       - reference/simulators.md
+      - reference/slates.md
       - reference/suite.md
       - reference/outside.md
       - reference/tabular.md

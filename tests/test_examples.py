@@ -96,6 +96,7 @@ def test_the_band_is_the_range_over_the_boxs_corners():
 def test_the_pages_on_environments():
     check_contract(run_page("tutorials/your-environment.md")["make"]())
     check_contract(run_page("reference/environments.md")["make_feed"]())
+    check_contract(run_page("reference/slates.md")["make_page"]())
 
 
 def test_the_tutorial_crosses_the_lake(tmp_path, monkeypatch):

@@ -42,7 +42,7 @@ TASKS = {
         Task("attraction", "foresight", "recommenders", ("myopic",), "best_constant", 96),
         Task("novelty", "memory", "recommenders", ("random",), "myopic", 96),
         *(Task(name, "scale", "scale", test_episodes=500) for name in _SCALES),
-        Task("clickbait", "changing slates", "changing_slates", test_episodes=500),
+        Task("clickbait", "changing candidates", "changing_slates", test_episodes=500),
         Task("many_items", "many actions", "many_actions", test_episodes=250),
         Task("driver", "churn", "churn", ("random", "fast", "slow")),
         Task("neglect", "churn", "churn"),

@@ -32,6 +32,7 @@ from envs.dcmdp import Observation, Spec
 # Of a step's softmax in training. A heat costs about its product with log A, in standard deviations of the
 # scores.
 COLDEST, HOTTEST = 0.25, 4.0
+MOST_ITEMS = 8192  # in an update, unless one episode has more
 GAIN_SHARE = 0.5  # the noisiest loss; more of it spoils the vectors that all heads share
 # An item that is passed over seldom changes much, and the evidence that it does is noisy. So that effect
 # starts at 0, with this weight for each unit of the critics' loss, which has halved after so many steps.
@@ -130,16 +131,17 @@ class SlateAgent(Agent):
         updates = jnp.maximum(due(self.config, weights.steps, UPDATES) - due(self.config, before, UPDATES), 1)
         replay = state.replay.add(self._stored(weights.units, episodes))
         mean, unflatten = ravel_pytree(weights.networks)
+        least = min(BATCH_STEPS, MOST_ITEMS // self.spec.slate_size)  # steps in an update
 
         def improve(length: int) -> tuple[Array, Learner]:
             def update(number: Array, carry: tuple[Array, Learner]) -> tuple[Array, Learner]:
                 slots = replay.draw(jax.random.fold_in(key, number), BATCH_STEPS // 2)[0]
-                return self._update(weights, *carry, replay.lane(slots, max(length, BATCH_STEPS))[0])
+                return self._update(weights, *carry, replay.lane(slots, max(length, least))[0])
 
             return jax.lax.fori_loop(0, updates, update, (mean, state.learner))
 
         longest = jnp.arange(self.spec.horizon) < replay.lengths.max()
-        mean, learner = without_padding(self.spec, longest, improve, BATCH_STEPS)
+        mean, learner = without_padding(self.spec, longest, improve, least)
         metrics = {f"{name}_loss": loss for name, loss in learner.losses.items()}
         return weights._replace(networks=unflatten(mean)), State(replay, learner), metrics
 

@@ -12,14 +12,25 @@ from dczero.experiments.outside.tasks import TASKS
 from dczero.host.batch import Batch
 from dczero.keys import Stream
 from dczero.runs.comparison import reference_returns
-from envs.outside.bored_user import SINGLE_ITEM, single_item_bored
+from envs.outside.bored_user import SINGLE_ITEM, SLATES, single_item_bored, slate_top_k_bored
+from envs.outside.interest import interest_evolution
 from envs.outside.satisfaction import long_term_satisfaction
 
 
-def test_the_port_gives_recsims_returns():
+@pytest.mark.parametrize(
+    ("port", "figures"),
+    [
+        (
+            long_term_satisfaction,
+            [("random", 959, 22), ("most_clickbait", 1120, 26), ("least_clickbait", 782, 16)],
+        ),
+        (interest_evolution, [("random", 160.7, 1.9), ("myopic", 167.3, 3.7), ("best_quality", 264, 6)]),
+    ],
+)
+def test_a_port_gives_recsims_returns(port, figures):
     """The figures were measured in RecSim itself, with these 95% intervals."""
-    returns = reference_returns(long_term_satisfaction(), 4000, Stream.TESTING)
-    for name, mean, reach in ("random", 959, 22), ("most_clickbait", 1120, 26), ("least_clickbait", 782, 16):
+    returns = reference_returns(port(), 4000, Stream.TESTING)
+    for name, mean, reach in figures:
         assert returns[name].mean() == pytest.approx(mean, abs=reach)
 
 
@@ -35,15 +46,19 @@ def test_the_port_follows_its_equations_where_history_matters():
         assert ported[name].mean() == pytest.approx(expected, rel=0.01)
 
 
-def test_sardine_pays_as_the_original_and_shows_its_embeddings():
-    env, original = single_item_bored(), gymnasium.make(SINGLE_ITEM)
+@pytest.mark.parametrize(("make", "task"), [(single_item_bored, SINGLE_ITEM), (slate_top_k_bored, SLATES)])
+def test_sardine_pays_as_the_original_and_shows_its_embeddings(make, task):
+    env, original = make(), gymnasium.make(task)
     original.reset(seed=7)
-    batch, actions, rewards = Batch(env, [7]), np.random.default_rng(0).integers(1000, size=(100, 1)), []
-    for action in actions:
-        batch.step(action, "the test")
+    batch, rewards = Batch(env, [7]), []
+    for action in np.random.default_rng(0).permutation(1000).reshape(100, 10)[:, : env.spec.slate_size]:
+        batch.step(action.reshape(1, *env.spec.action_shape), "the test")
         rewards.append(original.step(action)[1])
     episode = batch.episodes()
-    assert episode.reward[0].tolist() == rewards == (1 - episode.context[0]).tolist() and sum(rewards) > 0
+    assert (
+        episode.reward[0].tolist() == rewards == (1 - episode.context[0]).reshape(100, -1).sum(1).tolist()
+        and sum(rewards) > 0
+    )
     np.testing.assert_allclose(
         episode.observation.action_features[0, 0], original.unwrapped.item_embedd, 1e-6
     )
