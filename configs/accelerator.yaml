@@ -1,26 +1,10 @@
-# DCZero on Attraction, sized for one GPU or TPU: wider networks, and many episodes at a time.
-# For another agent, copy its settings from attraction.yaml.
+# `default`, 32 times as wide, for one GPU or TPU. It makes as many iterations and updates as `default` does.
 seeds: 8
 steps: 3072000
-env:
-  dynamics: attraction
-network:
-  width: 64
-ensemble:
-  size: 5
-  batch_size: 64
-search:
-  simulations: 12
-actor:
-  episodes: 256
-learner:
-  replay_episodes: 1024
-  batch_size: 1024
-  td_lambda: 0.99
-  value_weight: 300
-  consistency_weight: 100
-optimizer:
-  decay_steps: 3072000
-evaluation:
-  every: 384000
-  episodes: 256
+agent: {recipe: forecast, discount: 1.0}
+ensemble: {size: 5, width: 24}
+search: {simulations: 64, max_depth: 6}
+actor: {episodes: 256, epsilon: 0.0}
+forecast: {lanes: 32, replay_megabytes: 128}
+optimizer: {learning_rate: 0.005}
+evaluation: {every: 768000, episodes: 256}

@@ -8,5 +8,6 @@ from .runs.outside_policy import evaluate as evaluate
 from .runs.trained import Run as Run
 from .runs.trained import train as train
 from .runs.wandb_log import WandbLog as WandbLog
+from .scans import fade as fade
 from .slate import describe_slate as describe_slate
 from .trajectory import Trajectory as Trajectory

@@ -9,12 +9,12 @@ An agent's estimate of one number becomes a column of its own name. These are co
 For a slate the last two start with [k], and their measures are means over the positions.
 """
 
-import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
 
 from dczero.rollout import Trace
+from dczero.scans import fade_back
 from dczero.trajectory import Trajectory
 
 
@@ -33,7 +33,7 @@ def diagnose(episode: Trajectory, trace: Trace, discount: float) -> dict[str, Ar
     if trace.logits is not None:
         per_step["true_context_log_loss"] = log_loss(trace.logits)
     if "value" in estimates:
-        per_step["value_bias"] = estimates.pop("value") - _returns_to_go(episode.reward, discount)
+        per_step["value_bias"] = estimates.pop("value") - fade_back(discount * episode.valid, episode.reward)
     if (logits := estimates.get("context_logits")) is not None:
         per_step["context_log_loss"] = log_loss(logits)
         if "context_radius" in estimates and logits.shape[-1] > 1 and trace.logits is not None:
@@ -42,10 +42,3 @@ def diagnose(episode: Trajectory, trace: Trace, discount: float) -> dict[str, Ar
             per_step["box_coverage"] = covered.reshape(len(covered), -1).mean(1)
     per_step |= {name: values for name, values in estimates.items() if values.ndim == 1}
     return {name: jnp.sum(values, where=episode.valid, dtype=float) for name, values in per_step.items()}
-
-
-def _returns_to_go(reward: Array, discount: float) -> Array:
-    """Rewards after an episode's end are 0, so no mask is needed."""
-    return jax.lax.scan(
-        lambda later, now: (now + discount * later,) * 2, jnp.zeros(()), reward, reverse=True
-    )[1]

@@ -24,6 +24,7 @@ MEASUREMENTS = {
     "mujax": ("rivals", "against_mujax"),
     "search": ("search", "search_against_networks"),
     "arithmetic": ("arithmetic", "share_of_throughput"),
+    "depth": ("depth", "serial_depths"),
     "scaling": ("scaling", "tenfold"),
     "slates": ("scaling", "large_slates"),
     "sweep": ("commands", "sweep_over_numbers"),

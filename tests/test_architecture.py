@@ -10,6 +10,7 @@ LAYERS = [
     ["envs"],
     ["tabular"],
     ["dczero.config", "dczero.intervals", "dczero.digits", "dczero.plurals", "dczero.tabular_models"],
+    ["dczero.scans"],
     ["dczero.trajectory", "dczero.agent", "dczero.slate", "dczero.layers", "dczero.keys", "dczero.lengths"],
     ["dczero.templates", "dczero.programs"],
     ["dczero.rollout", "dczero.diagnostics", "dczero.agent_contract", "dczero.trainer"],

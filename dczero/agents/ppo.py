@@ -14,7 +14,7 @@ import optax
 from jax import Array
 from pydantic import Field
 
-from dczero import Agent, Choice, History, Trajectory, describe_slate, without_padding
+from dczero import Agent, Choice, History, Trajectory, describe_slate, fade, without_padding
 from envs import Observation, Spec
 
 HEADS, TRACES = 4, 8
@@ -193,12 +193,11 @@ def advantages(
     reward: Array, value: Array, valid: Array, terminated: Array, discount: float, gae_lambda: float
 ) -> Array:
     """Generalised advantages of one episode, [H]. After a truncation the next value stands for the rest."""
-    import rlax  # half a second, which a run whose programs are kept never spends
-
     chex.assert_rank(reward, 1)
     chex.assert_equal_shape([reward, value, valid, terminated])
     discounts, lambdas = discount * (valid & ~terminated), gae_lambda * jnp.append(valid[1:], False)
-    return rlax.truncated_generalized_advantage_estimation(reward, discounts, lambdas, jnp.append(value, 0.0))
+    errors = reward + discounts * jnp.append(value[1:], 0.0) - value
+    return fade(jnp.zeros(()), (discounts * lambdas)[::-1], errors[::-1])[::-1]
 
 
 def build_slate(weights: Any, logits: Array, hidden: Array, noise: Array) -> tuple[Array, Array]:
@@ -289,8 +288,7 @@ class Network(nn.Module):
             pairs = describe_slate(first, self.spec)
             items, encoded = pairs[actions], self.encode(pairs, first)
         events = jax.vmap(self.event)(jnp.roll(seen.shared, 1, 0), jnp.roll(items, 1, 0), seen)
-        decay = nn.sigmoid(self.decay)
-        traces = jax.lax.scan(lambda old, new: (decay * old + new,) * 2, jnp.zeros_like(events[0]), events)[1]
+        traces = fade(jnp.zeros(()), jnp.broadcast_to(nn.sigmoid(self.decay), events.shape), events)
         heads = jax.vmap(self.heads, (0, 0, 0 if self.spec.slate_changes else None, 0, 0))
         logits, values, context_logits, hidden = heads(
             traces, self.history.scan(of_history, seen), encoded, seen, actions

@@ -44,6 +44,9 @@ class ForecastConfig(Section):
     """Whether optimism also seeks what was seldom tried some steps ahead."""
     rescale: bool = True
     """Whether inputs and rewards are measured in units taken from the data."""
+    lanes: int = Field(default=1, ge=1, le=65_536)
+    """Sets of 256 replayed steps in an update. With n times the lanes, `actor.episodes` and `steps`, a
+    run makes the same number of updates. It must divide `actor.episodes`."""
     replay_megabytes: float = Field(default=16.0, gt=0, le=1e6)
     """The size of the replay. It holds at most 256 episodes in a megabyte, and at least eight iterations."""
 

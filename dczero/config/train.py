@@ -167,6 +167,10 @@ class TrainConfig(Section):
                 f"{key}: {self.agent.name} takes no options; set it for one agent under per_agent"
             )
         if self.agent.is_of_default:
+            if self.actor.episodes % self.forecast.lanes:
+                raise ValueError(
+                    f"actor.episodes must be a multiple of forecast.lanes ({self.forecast.lanes})"
+                )
             return self
         if self.network.width % self.network.heads:
             raise ValueError(f"network.width must be a multiple of network.heads ({self.network.heads})")

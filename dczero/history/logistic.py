@@ -13,10 +13,10 @@ from jax import Array
 
 from dczero.history.events import Events, Rows, in_chunks, moment_starts, steps_of
 from dczero.history.linear import fit_members, id_logits, id_terms, linear_weights
-from dczero.history.parts import fade
 from dczero.history.regression import Table, Term, Whitened
 from dczero.history.rung import Rung, TrainingData, Weights, look_up
 from dczero.history.tally import Tally
+from dczero.scans import fade
 
 
 @dataclasses.dataclass(frozen=True)

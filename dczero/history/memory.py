@@ -82,7 +82,12 @@ class Ledger(Part):
         """[A, R], or only some `places` of that."""
         own, by_feature = jnp.split(state, [len(items)])
         own, items = own[places], items[places]
-        return squash(jnp.column_stack([own, items @ by_feature / len(by_feature)]) if items.size else own)
+        # Squashed before they are joined: after that, a CPU takes ten times as long.
+        return (
+            jnp.column_stack([squash(own), squash(items @ by_feature / len(by_feature))])
+            if items.size
+            else squash(own)
+        )
 
 
 @dataclasses.dataclass(frozen=True)

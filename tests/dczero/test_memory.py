@@ -8,9 +8,9 @@ import pytest
 import dczero
 from dczero.history.dense import Draws
 from dczero.history.memory import DECAYS, Ledger, Memory, Moment
-from dczero.history.parts import _by_halves, fade
 from dczero.history.scales import squash, stretch
 from dczero.history.sigma import Event, Traces, repeated, repeats, trace_logits
+from dczero.scans import fade, peak_back
 from envs import Observation, Spec, aggregate
 
 SPEC = Spec(horizon=20, num_actions=4, num_contexts=3, alpha=0.8, temperature=1.0)
@@ -106,7 +106,13 @@ def test_stretching_undoes_squashing():
     assert stretch(squash(jnp.array([-1e6, -0.3, 0.0, 40.0]))) == pytest.approx([-1e6, -0.3, 0, 40], rel=1e-4)
 
 
-def test_an_accelerators_scan_gives_what_a_cpus_does():
+def test_an_accelerators_scan_gives_what_a_cpus_does(monkeypatch):
     decays, added = np.random.default_rng(0).uniform(size=(2, 11, 3)).astype(np.float32)
     expected = fade(np.zeros(3), jnp.asarray(decays), jnp.asarray(added))
-    np.testing.assert_allclose(jax.jit(_by_halves)(decays, added), expected, rtol=1e-5)
+    falls, floors = jnp.array([-1, -1, -np.inf, -1, -1.0]), jnp.array([0, -5, 2, 9, 0.0])
+    assert peak_back(falls, floors).tolist() == [0, 1, 2, 9, 0]
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    np.testing.assert_allclose(
+        fade(np.zeros(3), jnp.asarray(decays), jnp.asarray(added)), expected, rtol=1e-5
+    )
+    assert peak_back(falls, floors).tolist() == [0, 1, 2, 9, 0]

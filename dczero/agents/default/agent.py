@@ -12,6 +12,7 @@ from jax.flatten_util import ravel_pytree
 from dczero.agent import Agent, Choice
 from dczero.agents.default import learning
 from dczero.agents.default.descent import BATCH_STEPS
+from dczero.agents.default.lanes import split_batches
 from dczero.agents.default.model import UNAVAILABLE, Fit, Last, Past
 from dczero.agents.default.optimism import radius
 from dczero.agents.default.parts import Parts, Weights
@@ -39,7 +40,8 @@ class DefaultAgent(Agent):
         super().__init__(spec)
         self.config, self.discount, self.fit = config, config.agent.discount, fit
         kept = kept_actions(spec.horizon, spec.num_actions) / spec.num_actions
-        self.steps_in_an_update = kept * max(BATCH_STEPS, spec.horizon)
+        self.steps_in_an_update = kept * max(BATCH_STEPS, spec.horizon) * config.forecast.lanes
+        self.split_batches = split_batches(config)
 
     def act(
         self, weights: Weights, memory: Memory, observation: Observation, key: Array, explore: Array

@@ -20,6 +20,7 @@ AVERAGING, ENSEMBLE_AVERAGING = 0.004, 0.05  # the shares of an update in the we
 
 def due(config: TrainConfig, steps: Array, per_root_step: float) -> Array:
     """How many are owed after so many steps. The first users teach the most, so it grows as a root."""
+    steps = steps / config.forecast.lanes
     owed = config.learner.replay_ratio * per_root_step * jnp.sqrt(steps * (1 + steps / STEADY_STEPS))
     return jnp.ceil(owed).astype(int)
 

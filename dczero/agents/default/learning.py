@@ -9,6 +9,7 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from dczero.agents.default.descent import BATCH_STEPS, UPDATES, descend, due, early_share
+from dczero.agents.default.lanes import each_lane, over_lanes
 from dczero.agents.default.losses import TRUSTS, VALUE_HEADS, Taught, lane_losses
 from dczero.agents.default.model import UNAVAILABLE, Outputs, Usual
 from dczero.agents.default.parts import Parts, Weights
@@ -82,15 +83,23 @@ def learn(
         def turn(carry: Any) -> Any:
             """The new episodes are scored first, by the same program as the updates."""
             number, unscored, running, learner = carry
-            is_scoring = unscored > 0
-            unseen = jnp.where(is_scoring, unscored, jnp.where(number == 0, len(episodes.valid), 0))
-            lane = _lane(
-                jax.random.fold_in(update_key, number), parts, replay, learner.rarity, length, unseen
-            )
-            now = _update(parts, weights, running, learner, lane, is_scoring)
-            return number + ~is_scoring, unscored - jnp.sum(lane.steps == 0), *now
+            is_scoring = unscored.max() > 0
+            unseen = jnp.where(is_scoring, unscored, jnp.where(number == 0, new, 0))
 
-        start = 0, len(episodes.valid), Running(mean, weights.usual, weights.foresight), state.learner
+            def draw(key: Array, lane: Array) -> Lane:
+                return _lane(key, parts, replay, learner.rarity, length, lane * new, unseen[lane])
+
+            lanes = each_lane(parts.config, draw, jax.random.fold_in(update_key, number))
+            now = _update(parts, weights, running, learner, lanes, is_scoring)
+            return number + ~is_scoring, unscored - jnp.sum(lanes.steps == 0, 1), *now
+
+        new = len(episodes.valid) // parts.config.forecast.lanes  # for each lane
+        start = (
+            0,
+            jnp.full(parts.config.forecast.lanes, new),
+            Running(mean, weights.usual, weights.foresight),
+            state.learner,
+        )
         return jax.lax.while_loop(lambda carry: carry[0] < updates, turn, start)[2:]
 
     longest = jnp.arange(parts.spec.horizon) < replay.lengths.max()
@@ -137,11 +146,13 @@ def _measured(parts: Parts, weights: Weights, episodes: Episode) -> Weights:
     )
 
 
-def _lane(key: Array, parts: Parts, replay: Replay, rarity: Array, length: int, unseen: Array) -> Lane:
-    """Of episodes that have at most `length` steps. The latest `unseen` ones come first."""
+def _lane(
+    key: Array, parts: Parts, replay: Replay, rarity: Array, length: int, age: Array, unseen: Array
+) -> Lane:
+    """Of episodes that have at most `length` steps. The `unseen` ones from that `age` on come first."""
     count = BATCH_STEPS // 2 if parts.spec.terminates else max(round(BATCH_STEPS / length), 1)
     (slots, weights), places = replay.draw(key, count, rarity), jnp.arange(count)
-    slots = jnp.where(places < unseen, replay.slots(unseen - 1 - places), slots)
+    slots = jnp.where(places < unseen, replay.slots(age + unseen - 1 - places), slots)
     happened, steps, which = replay.lane(
         slots, max(length, BATCH_STEPS) if parts.spec.terminates else count * length
     )
@@ -156,25 +167,30 @@ def _lane(key: Array, parts: Parts, replay: Replay, rarity: Array, length: int, 
 
 
 def _update(
-    parts: Parts, weights: Weights, running: Running, learner: Learner, lane: Lane, is_scoring: Array
+    parts: Parts, weights: Weights, running: Running, learner: Learner, lanes: Lane, is_scoring: Array
 ) -> tuple[Running, Learner]:
     """One step of Adam; or, if it `is_scoring`, a test of the weights that act on episodes that are new."""
     weights, noise = weights._replace(usual=running.usual), jnp.sqrt(2 * learner.losses["gain"])
 
-    def loss(flat: Array) -> tuple[Any, Any]:
+    def loss(flat: Array, lane: Lane) -> tuple[Any, Any]:
         networks = ravel_pytree(weights.networks)[1](flat)
         taught = lane_losses(parts, networks, weights, lane.happened, lane.steps, lane.weight, noise)
-        losses, foreseen = taught.losses, running.foresight
+        losses, foreseen = taught.losses, jnp.full(len(lane.steps), running.foresight)
         if parts.transitions:
             given = weights.units, lane.happened.view, lane.steps, lane.happened.action, lane.happened.context
             losses["transition"], foreseen = parts.transitions.losses(networks["transitions"], *given)
         # The errors of values have no natural size, and must not drown the other heads.
         shares = {name: 1 / (0.05 + jnp.sqrt(learner.losses[name])) for name in VALUE_HEADS}
         shares["ending"] = jnp.float32(parts.spec.terminates)
-        return sum(shares.get(name, 1.0) * part for name, part in losses.items()), (losses, taught, foreseen)
+        return sum(shares.get(name, 1.0) * part for name, part in losses.items()), (
+            losses,
+            (taught._replace(losses={}), foreseen),
+        )
 
     flat = jnp.where(is_scoring, running.networks, learner.networks)
-    _, backward, (losses, taught, foreseen) = jax.vjp(loss, flat, has_aux=True)
+    gradient, (losses, by_step) = over_lanes(loss, flat, lanes)
+    losses = jax.tree.map(jnp.mean, losses)
+    lane, (taught, foreseen) = jax.tree.map(lambda part: jax.lax.collapse(part, 0, 2), (lanes, by_step))
     learner = learner._replace(rarity=learner.rarity.at[lane.slots].set(0).at[lane.slots].max(taught.rarity))
 
     def scored() -> tuple[Running, Learner]:
@@ -187,9 +203,8 @@ def _update(
         )
 
     def updated() -> tuple[Running, Learner]:
-        (gradient,) = backward(jnp.ones(()))
         given = learner.networks, running.networks, learner.moments
-        networks, mean, moments = descend(parts.config, weights.networks, gradient, *given)
+        networks, mean, moments = descend(parts.config, weights.networks, gradient(), *given)
         share = jnp.maximum(early_share(moments), 0.01)
         means = optax.incremental_update(losses, learner.losses, share)
         return (

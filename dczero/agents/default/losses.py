@@ -13,8 +13,8 @@ from dczero.agents.default.model import UNAVAILABLE, Heads, Last, Outputs, Predi
 from dczero.agents.default.optimism import optimism_losses
 from dczero.agents.default.parts import Parts, Weights
 from dczero.agents.default.replay import Episode
-from dczero.history.parts import fade
 from dczero.history.scales import slope, stretch
+from dczero.scans import fade_back
 
 LAMBDA, SHORT_LAMBDA, LARGEST_ERROR = 0.9, 0.6, 10.0
 SURE_SHARE = 0.2  # of a gain's loss, where a second draw gave the same action
@@ -110,7 +110,7 @@ def later_returns(
     value, expected = jnp.clip(predicted.q.max(1), *bounds), jnp.clip(predicted.later[taken], *bounds)
     value += share * (reward - predicted.rewards[(*taken, lane.context)])
     carried = share * follows * (predicted.going_on[taken] > 0)
-    returns = fade(jnp.zeros(()), carried[::-1], (value - carried * expected)[::-1])[::-1]
+    returns = fade_back(carried, value - carried * expected)
     return jnp.clip(jnp.append(returns[1:], 0.0), *bounds)
 
 

@@ -18,6 +18,7 @@ from dczero.agents.default.replay import Episode
 from dczero.agents.default.units import View
 from dczero.history.dense import Draws, dense, new_layer
 from dczero.history.heads import new_trunk, trunk
+from dczero.scans import peak_back
 from envs.dcmdp import Spec
 
 KEYS = 16  # numbers that stand for an action
@@ -113,12 +114,9 @@ def optimism_losses(
         where=available,
         initial=LEAST_REACH,
     )
-
-    def back(later: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
-        target = jnp.maximum(jnp.where(step[1], later + REACH_DECAY, LEAST_REACH), LEAST_REACH)
-        return jnp.maximum(target, step[0]), target
-
-    wanted = jax.lax.scan(back, jnp.zeros(()), (jax.lax.stop_gradient(largest), follows), reverse=True)[1]
+    falls = jnp.where(follows, REACH_DECAY, -jnp.inf)
+    peaks = peak_back(falls, jnp.maximum(jax.lax.stop_gradient(largest), LEAST_REACH))
+    wanted = jnp.maximum(jnp.roll(peaks, -1) + falls, LEAST_REACH)
     # After an episode's last step nothing is within reach, which an action's own doubt already says.
     wanted = jnp.where(follows, wanted, jnp.sum(taken * doubts.own, 1) + REACH_DECAY)
     error = (jnp.sum(taken * doubts.reach, 1) - wanted) / REACH_GAIN

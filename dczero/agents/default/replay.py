@@ -77,7 +77,7 @@ class Replay(NamedTuple):
         if rarity is not None:
             rarity = (ages < held)[:, None] * (rarity + 1e-12)
             chances = (usual + jnp.mean(rarity / rarity.sum(0), axis=1)) / 2
-        slots = jnp.minimum(jax.random.choice(key, len(ages), (count,), p=chances), held - 1)
+        slots = jnp.minimum(_chosen(key, chances, count), held - 1)
         return slots, usual[slots] / chances[slots]
 
     def slots(self, ages: Array) -> Array:
@@ -98,3 +98,9 @@ class Replay(NamedTuple):
             return part[slots[which], steps if part.shape[1] > 1 else 0]
 
         return jax.tree.map(take, self.episodes), steps, which
+
+
+def _chosen(key: Array, chances: Array, count: int) -> Array:
+    """As `jax.random.choice` draws, but with a search that has no loop on an accelerator."""
+    totals, method = jnp.cumsum(chances), "scan" if jax.default_backend() == "cpu" else "scan_unrolled"
+    return jnp.searchsorted(totals, totals[-1] * (1 - jax.random.uniform(key, (count,))), method=method)

@@ -77,9 +77,10 @@ def try_rules(key: Array, parts: Parts, weights: Weights, replay: Replay) -> Arr
     views = views if parts.model.fit else jax.vmap(jax.vmap(weights.units.measure))(views)
     draws = jax.random.uniform(draw_key, (TRIAL_EPISODES, horizon, 2))
     trial = jax.vmap(imagined_return, (None, None, None, 0, 0))
-    returns = jax.lax.map(
-        lambda rule: trial(parts, weights, rule, views, draws), jnp.arange(len(parts.rules))
-    )
+    # On a CPU the rules take turns, since side by side each would pay for the work of all.
+    at_once = None if jax.default_backend() == "cpu" else len(parts.rules)
+    rules = jnp.arange(len(parts.rules))
+    returns = jax.lax.map(lambda rule: trial(parts, weights, rule, views, draws), rules, batch_size=at_once)
     # A fit's own model is right in it, so there another rule must beat `myopic` by more than luck.
     luck = jnp.std(returns - returns[parts.rules.index("myopic")], axis=1) / TRIAL_EPISODES**0.5
     return returns.mean(1) - bool(parts.model.fit) * luck

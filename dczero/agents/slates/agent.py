@@ -3,6 +3,7 @@
 Letters: A actions, k positions, P features of an item, H steps.
 """
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from jax.flatten_util import ravel_pytree
 
 from dczero.agent import Agent, Choice
 from dczero.agents.default.descent import BATCH_STEPS, UPDATES, descend, due, early_share
+from dczero.agents.default.lanes import each_lane, over_lanes, split_batches
 from dczero.agents.default.parts import MEMORIES
 from dczero.agents.default.replay import Replay
 from dczero.agents.default.rules import draw_from
@@ -86,6 +88,7 @@ class SlateAgent(Agent):
         self.config, self.discount, width = config, config.agent.discount, config.network.width
         memory = Memory(spec, 2 * width, MEMORIES.get(config.agent.name, "rotations"))
         self.model = self.model_kind(spec, width, memory)
+        self.split_batches = split_batches(config)
 
     def act(
         self, weights: Weights, memory: Past, observation: Observation, key: Array, explore: Array
@@ -134,9 +137,13 @@ class SlateAgent(Agent):
         least = min(BATCH_STEPS, MOST_ITEMS // self.spec.slate_size)  # steps in an update
 
         def improve(length: int) -> tuple[Array, Learner]:
+            def draw(key: Array, _: Array) -> Episode:
+                return replay.lane(replay.draw(key, BATCH_STEPS // 2)[0], max(length, least))[0]
+
             def update(number: Array, carry: tuple[Array, Learner]) -> tuple[Array, Learner]:
-                slots = replay.draw(jax.random.fold_in(key, number), BATCH_STEPS // 2)[0]
-                return self._update(weights, *carry, replay.lane(slots, max(length, least))[0])
+                return self._update(
+                    weights, *carry, each_lane(self.config, draw, jax.random.fold_in(key, number))
+                )
 
             return jax.lax.fori_loop(0, updates, update, (mean, state.learner))
 
@@ -173,45 +180,43 @@ class SlateAgent(Agent):
         return Past(self.model.memory.empty(moment), moment.items)
 
     def _update(
-        self, weights: Weights, mean: Array, learner: Learner, lane: Episode
+        self, weights: Weights, mean: Array, learner: Learner, lanes: Episode
     ) -> tuple[Array, Learner]:
-        steps, model = lane.digest.step, self.model
-        goes_on = self.discount * (~lane.terminated & (steps < self.spec.horizon - 1))
-        happened = (
-            jax.nn.one_hot(lane.critic, 2),
-            lane.context,
-            weights.units.reward.measure(lane.reward),
-            goes_on,
-            jnp.append(steps[1:] > 0, False),
-        )
+        penalty = PRIOR * learner.losses["baseline"] / (1 + weights.steps / PRIOR_STEPS)
+        # Only the loss of the responses has a natural size, and the others must not drown it.
+        shares = {name: 1 / (0.05 + jnp.sqrt(usual)) for name, usual in learner.losses.items()}
+        shares |= {"logits": jnp.ones(()), "gain": GAIN_SHARE * shares["gain"]}
 
-        penalty = (
-            (self.spec.num_contexts > 1)
-            * PRIOR
-            * learner.losses["baseline"]
-            / (1 + weights.steps / PRIOR_STEPS)
-        )
-
-        def loss(flat: Array) -> tuple[Array, Losses]:
+        def loss(flat: Array, replayed: Episode) -> tuple[Array, Losses]:
             networks = ravel_pytree(weights.networks)[1](flat)
-            given = model.memory.recalls(networks["memory"], lane.digest), lane.items, lane.ids, steps
-            scenes = jax.vmap(model.scene, (None, None, 0, 0, 0, 0))(networks, weights.usual, *given)
-            losses = jax.tree.map(
-                jnp.mean, model.losses(networks["value"], weights.usual, Lane(scenes, *happened), penalty)
+            lane = self._lane(weights._replace(networks=networks), replayed)
+            losses = self.model.losses(
+                networks["value"], weights.usual, lane, (self.spec.num_contexts > 1) * penalty
             )
-            # Only the loss of the responses has a natural size, and the others must not drown it.
-            shares = {name: 1 / (0.05 + jnp.sqrt(usual)) for name, usual in learner.losses.items()} | {
-                "logits": 1
-            }
-            shares["gain"] *= jnp.float32(GAIN_SHARE)
-            return jnp.array([shares[name] * part for name, part in losses.items()]).sum(), losses
+            return jnp.array([shares[name] * part.mean() for name, part in losses.items()]).sum(), losses
 
-        gradient, losses = jax.grad(loss, has_aux=True)(learner.networks)
-        networks, mean, moments = descend(
-            self.config, weights.networks, gradient, learner.networks, mean, learner.moments
+        gradient, losses = over_lanes(loss, learner.networks, lanes)
+        given = learner.networks, mean, learner.moments
+        networks, mean, moments = descend(self.config, weights.networks, gradient(), *given)
+        share = jnp.maximum(early_share(moments), 0.01)
+        return mean, Learner(
+            networks, moments, optax.incremental_update(jax.tree.map(jnp.mean, losses), learner.losses, share)
         )
-        losses = optax.incremental_update(losses, learner.losses, jnp.maximum(early_share(moments), 0.01))
-        return mean, Learner(networks, moments, losses)
+
+    def _lane(self, weights: Weights, replayed: Episode) -> Lane:
+        steps, recalls = (
+            replayed.digest.step,
+            self.model.memory.recalls(weights.networks["memory"], replayed.digest),
+        )
+        scene = functools.partial(self.model.scene, weights.networks, weights.usual)
+        return Lane(
+            scenes=jax.vmap(scene)(recalls, replayed.items, replayed.ids, steps),
+            critic=jax.nn.one_hot(replayed.critic, 2),
+            context=replayed.context,
+            reward=weights.units.reward.measure(replayed.reward),
+            goes_on=self.discount * (~replayed.terminated & (steps < self.spec.horizon - 1)),
+            follows=jnp.append(steps[1:] > 0, False),
+        )
 
     def _measured(self, weights: Weights, played: Trajectory) -> Weights:
         units, valid, steps = weights.units, played.valid, weights.steps

@@ -15,7 +15,7 @@ from jax import Array
 from dczero.history.dense import Draws, dense, new_layer
 from dczero.history.heads import new_scorer, new_trunk, score, trunk
 from dczero.history.memory import Memory, Recall
-from dczero.history.parts import fade
+from dczero.scans import fade_back
 from envs.dcmdp import Spec
 
 LOOKS_IN_AN_EPISODE = 5  # a λ-return reaches about one such part of a usual episode ahead
@@ -208,7 +208,7 @@ def value_losses(usual: Usual, lane: Lane, explained: Array, noise: Array | floa
     values, is_known = lane.scenes.values.T, lane.follows | (lane.goes_on == 0)
     errors = is_known * (lane.reward + lane.goes_on * jnp.roll(values, -1, 1) - values - explained)
     carried = jnp.maximum(1 - LOOKS_IN_AN_EPISODE / usual.length, 0.5) * lane.goes_on * lane.follows
-    errors = fade(jnp.zeros(()), carried[::-1, None], jax.lax.stop_gradient(errors.T[::-1]))[::-1]
+    errors = fade_back(carried[:, None], jax.lax.stop_gradient(errors.T))
     judged = jnp.sum((1 - lane.critic) * errors, 1)
     return {
         "gain": _toward(explained, judged - is_known * noise),
