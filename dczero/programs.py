@@ -10,10 +10,11 @@ import os
 import pkgutil
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from importlib import metadata
 from typing import Any, ClassVar, Protocol
 
 import jax
+
+from envs.compiler_flags import quick_to_compile
 
 
 class Store(Protocol):
@@ -110,13 +111,10 @@ def cpu_options(runs_briefly: bool) -> dict[str, Any]:
     options = {
         "xla_backend_optimization_level": int(not runs_briefly),
         "xla_llvm_disable_expensive_passes": True,
-        # More parts than cores only add work, to compiling and to every later load.
-        "xla_cpu_parallel_codegen_split_count": min(os.cpu_count() or 1, 32),
     }
-    # Later versions of jaxlib have dropped this option.
-    older = metadata.version("jaxlib").startswith("0.10.")
-    options |= {"xla_cpu_use_fusion_emitters": False} if older else {}
-    return {name: value for name, value in options.items() if name not in os.environ.get("XLA_FLAGS", "")}
+    return quick_to_compile() | {
+        name: value for name, value in options.items() if name not in os.environ.get("XLA_FLAGS", "")
+    }
 
 
 def _shapes(tree: Any) -> Any:

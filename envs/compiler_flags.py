@@ -1,7 +1,8 @@
-"""Turns off a part of XLA that gives wrong numbers on a CPU. Each package calls this as it is imported."""
+"""Turns off parts of XLA that give wrong numbers on a CPU, or are slow to compile."""
 
 import os
 from importlib import metadata
+from typing import Any
 
 _OPTION = "--xla_cpu_experimental_ynn_fusion_type"
 SAFE_FUSIONS = f"{_OPTION}=individual_dot"
@@ -10,8 +11,20 @@ SAFE_FUSIONS = f"{_OPTION}=individual_dot"
 def avoid_faulty_fusions() -> None:
     """jaxlib 0.10.2 fuses a matrix product with a sum, and gets it wrong if a matrix has one value all over.
 
-    XLA reads its flags at the process's first computation, and aborts on one that it does not know.
+    Each package calls this as it is imported. XLA reads its flags at the process's first computation, and
+    aborts on one that it does not know.
     """
     flags = os.environ.get("XLA_FLAGS", "")
     if _OPTION not in flags and metadata.version("jaxlib") == "0.10.2":
         os.environ["XLA_FLAGS"] = f"{flags} {SAFE_FUSIONS}".strip()
+
+
+def quick_to_compile() -> dict[str, Any]:
+    """Options with which a CPU compiles many small loops in half the time. No other device reads them."""
+    # More parts than cores only add work, to compiling and to every later load.
+    options: dict[str, Any] = {"xla_cpu_parallel_codegen_split_count": min(os.cpu_count() or 1, 32)}
+    # Later versions of jaxlib have dropped this option.
+    options |= (
+        {"xla_cpu_use_fusion_emitters": False} if metadata.version("jaxlib").startswith("0.10.") else {}
+    )
+    return {name: value for name, value in options.items() if name not in os.environ.get("XLA_FLAGS", "")}

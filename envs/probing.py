@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from envs.compiler_flags import quick_to_compile
 from envs.dcmdp import Environment, Feedback, Reference, State
 from envs.tracing import episodes_at_once
 
@@ -41,7 +42,7 @@ def probe(
         return jax.lax.scan(step, first, keys[1:])[1]
 
     keys, size = jax.random.split(jax.random.key(0), episodes), episodes_at_once(env, episodes)
-    batch = jax.jit(jax.vmap(play, (None, 0)))
+    batch = jax.jit(jax.vmap(play, (None, 0)), compiler_options=quick_to_compile())
 
     def of_policy(policy: int) -> Any:
         places = (np.arange(first, first + size) % episodes for first in range(0, episodes, size))

@@ -6,15 +6,18 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
+from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
 
 import pandas as pd
-from benchmarks.rows import Row, run_python
+from benchmarks.rows import Row, environment, peak_bytes, run_python
 
 from dczero.runs.terminal import print_json, print_table, say
 
+ROW = "row: "  # begins a line of an inner process that holds one
 # Each runs in a process of its own, so that none finds anything compiled and each has its own peak memory.
 MEASUREMENTS = {
     "start-up": ("commands", "start_up"),
@@ -56,7 +59,8 @@ def main() -> None:
     args = parser.parse_args()
     if args.inner:
         module, function = MEASUREMENTS[args.inner]
-        print(json.dumps(getattr(importlib.import_module(f"benchmarks.{module}"), function)()))
+        for row in getattr(importlib.import_module(f"benchmarks.{module}"), function)():
+            print(ROW + json.dumps(row | {"peak_gb": peak_bytes() / 1e9}), flush=True)
         return
     names = args.names or list(MEASUREMENTS)[:-1]
     if unknown := set(names) - set(MEASUREMENTS):
@@ -64,10 +68,14 @@ def main() -> None:
 
     machine, rows = describe_machine(), []
     for name in names:
-        rows += (measured := measure(name))
-        if args.out:
-            table = pd.DataFrame([{"measurement": name} | row | machine for row in measured])
-            table.to_csv(args.out, mode="a", header=not args.out.exists(), index=False, float_format="%.4g")
+        for row in measure(name):
+            rows.append(row)
+            say("  " + "  ".join(filter(None, (*cells(row)[:2], row["note"]))))
+            if args.out:
+                table = pd.DataFrame([{"measurement": name} | row | machine])
+                table.to_csv(
+                    args.out, mode="a", header=not args.out.exists(), index=False, float_format="%.4g"
+                )
     if args.json:
         print_json({"rows": rows} | machine)
     else:
@@ -75,11 +83,17 @@ def main() -> None:
         print_table(", ".join(machine.values()), columns, [cells(row) for row in rows])
 
 
-def measure(name: str) -> list[Row]:
+def measure(name: str) -> Iterator[Row]:
+    """Each row as soon as it is known."""
     say(f"measuring {name}")
     with tempfile.TemporaryDirectory() as cache:
-        usage = run_python([str(Path(__file__)), "--inner", name], {"DCZERO_CACHE": cache})
-    return [row | {"peak_gb": usage.peak_bytes / 1e9} for row in json.loads(usage.output.splitlines()[-1])]
+        command, variables = [sys.executable, __file__, "--inner", name], environment({"DCZERO_CACHE": cache})
+        with subprocess.Popen(command, env=variables, stdout=subprocess.PIPE, text=True) as process:
+            yield from (
+                json.loads(line.removeprefix(ROW)) for line in process.stdout or () if line.startswith(ROW)
+            )
+    if process.returncode:
+        sys.exit(f"error: measuring {name} failed")
 
 
 def describe_machine() -> dict[str, str]:

@@ -1,9 +1,13 @@
 """Climbs the ladder of models on a log, chooses a rung, and fits an ensemble of it."""
 
+import contextlib
 import dataclasses
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 import pandas as pd
 
@@ -30,12 +34,23 @@ from dczero.logs.users import split_users
 STAGES = ("counting", "α", *RUNGS, "the order", "the ensemble", "the logged policy", "the simulator")
 MEMBERS, NEURAL_MEMBERS = 8, 5
 _MOST_ROWS, _MOST_NUMBERS = 1_000_000, 200_000_000
+_MOST_ROWS_SIDE_BY_SIDE = 200_000
 _MOST_KEPT_ROWS, _MOST_KEPT_NUMBERS = 100_000, 2_000_000
+Job = Callable[[], Any]  # waits for its result
 
 
 class Fitted(NamedTuple):
     report: dict[str, Any]
     file: FitFile
+
+
+class Climbed(NamedTuple):
+    tried: Weights  # without the validation users
+    final: Weights
+    data: TrainingData  # of the final weights
+    losses: np.ndarray  # of the validation rows
+    scores: dict[str, Any]
+    calibration: dict[str, list[float]]
 
 
 def climb(
@@ -52,38 +67,43 @@ def climb(
     alpha = estimate_alpha(tally, seen.events, users.seen.user)
     training, validation = take(seen, users.training), take(seen, users.validation)
 
-    # Each rung is tried on the validation users, and then learns from them too before it is scored.
-    tried: dict[str, Weights] = {}
-    final: dict[str, Weights] = {}
-    data_of, losses, scores, calibrations = {}, {}, {}, {}
-    for name, kind in RUNGS.items():
-        begin(name)
-        rung, base = kind(tally), BASES.get(name, "")
-        tried[name] = rung.fit(TrainingData(training, validation, (alpha.estimate,)), tried.get(base))
-        losses[name] = row_losses(
-            rung.log_probs(take(tried[name], 0), validation), validation.events.response
+    def fit_rung(name: str, base: Job | None) -> Climbed:
+        """It is tried on the validation users, and then learns from them too before it is scored."""
+        rung, below = RUNGS[name](tally), base and base()
+        tried = rung.fit(TrainingData(training, validation, (alpha.estimate,)), below and below.tried)
+        losses = row_losses(rung.log_probs(take(tried, 0), validation), validation.events.response)
+        rounds = int(np.sum(tried.get("rounds", 0)) * len(seen.features) / len(training.features))
+        data = TrainingData(seen, rounds, (alpha.estimate,))
+        final = rung.fit(data, below and below.final)
+        tested = rung.log_probs(take(final, 0), held_out)
+        return Climbed(
+            tried, final, data, losses, score(tested, users.held_out), calibration(tested, users.held_out)
         )
-        rounds = int(np.sum(tried[name].get("rounds", 0)) * len(seen.features) / len(training.features))
-        data_of[name] = TrainingData(seen, rounds, (alpha.estimate,))
-        final[name] = rung.fit(data_of[name], final.get(base))
-        tested = rung.log_probs(take(final[name], 0), held_out)
-        scores[name], calibrations[name] = score(tested, users.held_out), calibration(tested, users.held_out)
-    best = _simplest_of_the_best(losses, users.seen.rows(users.validation))
 
-    begin("the order")
-    order = study_order(tally, users.seen, alpha.estimate)
-    earns_alpha, memory = False, None
-    if order["order_matters"]:
-        fitted = RUNGS["logistic"](tally).log_probs(take(final["logistic"], 0), seen)
-        earns_alpha = _earns_alpha(losses, users.seen.rows(users.validation), fitted, users.seen)
-        memory = None if earns_alpha else shortest_window(tally, users.seen)
-    begin("the ensemble")
-    members = _fit_members(
-        tally, best, data_of[best]._replace(alphas=alpha.members(MEMBERS)), users.seen.user
-    )
-    begin("the logged policy")
+    def result(stage: str, job: Job) -> Any:
+        begin(stage)
+        return job()
+
     imitation = Imitation(tally)
-    logged = imitation.fit(training, validation, np.array(log.vocabulary.group_of, np.int32))
+    with _workers(len(users.seen)) as start:
+        jobs: dict[str, Job] = {}
+        for name in RUNGS:
+            jobs[name] = start(fit_rung, name, jobs.get(BASES.get(name, "")))
+        ordering = start(study_order, tally, users.seen, alpha.estimate)
+        rungs: dict[str, Climbed] = {name: result(name, job) for name, job in jobs.items()}
+        losses = {name: each.losses for name, each in rungs.items()}
+        best = _simplest_of_the_best(losses, users.seen.rows(users.validation))
+        data = rungs[best].data._replace(alphas=alpha.members(MEMBERS))
+        resampling = start(_fit_members, tally, best, data, users.seen.user)
+        imitating = start(imitation.fit, training, validation, np.array(log.vocabulary.group_of, np.int32))
+
+        order, earns_alpha, window = result("the order", ordering), False, None
+        if order["order_matters"]:
+            fitted = RUNGS["logistic"](tally).log_probs(take(rungs["logistic"].final, 0), seen)
+            earns_alpha = _earns_alpha(losses, users.seen.rows(users.validation), fitted, users.seen)
+            window = None if earns_alpha else start(shortest_window, tally, users.seen)
+        members, logged = result("the ensemble", resampling), result("the logged policy", imitating)
+        memory = window and window()
     rarely = np.asarray(imitation.summary(logged, imitation.inputs(validation))[1])
     counts, endings = _counts(tally, users.seen), find_endings(users.seen)
     description = Description(
@@ -116,16 +136,36 @@ def climb(
         "leaves_by_history": leaving is not None,
     } | check_simulator(Ensemble(file), users.held_out)
     description.mean_gap = simulator["mean_gap"]
+    scores = {name: each.scores for name, each in rungs.items()}
     report = {"log": users.sizes(log), "reading": log.reading, "models": scores, "best": best} | order
     report |= {"alpha": alpha.widened()._asdict() if earns_alpha else None, "memory": memory}
     extra = {
-        "calibration": calibrations[best],
+        "calibration": rungs[best].calibration,
         "simulator": simulator,
         "unknowns": list(description.unknowns),
     }
     if tally.positions:
         report["positions"] = position_effects(tally, users.seen)
     return Fitted(report | extra, file)
+
+
+@contextlib.contextmanager
+def _workers(rows: int) -> Iterator[Callable[..., Job]]:
+    """Gives a function that starts a job. To save memory, those of a large log wait until they are asked for."""
+
+    def at_full_precision(work: Callable[..., Any], *arguments: Any) -> Any:
+        with jax.default_matmul_precision("highest"):
+            return work(*arguments)
+
+    def start(*work: Any) -> Job:
+        job = functools.partial(at_full_precision, *work)
+        return pool.submit(job).result if rows <= _MOST_ROWS_SIDE_BY_SIDE else functools.cache(job)
+
+    pool = ThreadPoolExecutor(2)
+    try:
+        yield start
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def _with_rivals(tally: Tally, log: Log) -> Log:

@@ -101,7 +101,8 @@ def estimate_with(
     fit = env.description
     log = read_log(source, fit.columns.but_for(flags), say, vocabulary=fit.vocabulary)
     use_compilation_cache()
-    return weigh_evidence(Judge(env, policy), log, say)
+    with jax.default_matmul_precision("highest"):
+        return weigh_evidence(Judge(env, policy), log, say)
 
 
 def _chances(result: Any, actions: int, numpy: Any = jnp) -> tuple[Any, Any]:

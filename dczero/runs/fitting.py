@@ -65,12 +65,14 @@ def fit(
     whole = read_log(log, columns, say, [str(each) for each in imposed], items=items)
     held_out = None if test is None else read_log(test, columns, say, vocabulary=whole.vocabulary)
 
+    import jax
+
     from dczero.logs.ladder import STAGES, climb
     from dczero.runs.compile_cache import use_compilation_cache
 
     use_compilation_cache()
     holding = _holding(folder, whole.reading["checksum"], force) if folder else contextlib.nullcontext()
-    with holding, progress("fitting", len(STAGES)) as report:
+    with holding, jax.default_matmul_precision("highest"), progress("fitting", len(STAGES)) as report:
         fitted = climb(whole, held_out, columns, say, lambda stage: report(STAGES.index(stage), stage))
         if folder:
             store_together(folder, _files(fitted))

@@ -4,42 +4,85 @@ import json
 import math
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
+import jax
 import numpy as np
 import pandas as pd
 
 from dczero.experiments.training import figure2
 from dczero.experiments.training.plans import SIZES
 from dczero.keys import Stream
+from dczero.plurals import counted
 from dczero.trainer import Trainer
 
 from .rows import Row, row, run_command
 from .trainers import new_trainer, seconds_of
 
-MOST_GIGABYTES, FIGURE_2_MINUTES = 16, 30
+MOST_GIGABYTES, FIGURE_2_MINUTES, MANY_SEEDS, TIMES_A_CPU = 16, 30, 64, 50
+_RECORDED = Path(__file__).parents[2] / "docs" / "results" / "benchmark.csv"
 _ROUNDING = 0.02  # a GPU may sum in another order each time
 
 
-def check_device() -> list[Row]:
+class Times(NamedTuple):
+    iterating: float
+    playing: float  # a batch of evaluation episodes
+
+
+def check_device() -> Iterator[Row]:
     """The commands come first, while this process does not hold the device."""
-    rows = [_resumes(), _learns()]
-    rows += _preset("accelerator", new_trainer("accelerator"))[0]
-    plans, seconds = figure2.plan(SIZES["full"]), {}
-    for plan in plans:
-        # One agent's cells differ only in numbers and in f.
-        if plan.contender not in seconds:
-            trainer, config = new_trainer(*plan.arguments), plan.config
-            more, iterating, playing = _preset(f"full, {plan.label}", trainer)
-            episodes = (config.steps // config.evaluation.every + 1) * config.evaluation.episodes
-            batches = (episodes + plan.test_episodes) / trainer.episodes
-            seconds[plan.contender] = (
-                config.steps / trainer.steps_per_iteration * iterating + batches * playing
-            )
-            rows += more
+    yield _resumes()
+    yield _learns()
+    on_cpu = jax.default_backend() == "cpu"
+    recorded = pd.read_csv(_RECORDED).query("measurement == 'accelerator' and devices == 'CPU'")
+    of_cpu = {} if on_cpu else dict(zip(recorded.name, recorded.value, strict=True))
+    for each in _speeds(on_cpu):
+        if (usual := of_cpu.get(each["name"])) is not None:
+            each["note"] += f"; two CPU cores had {usual:,.4g}"
+        yield each
+        if usual and each["name"] == "accelerator: speed":
+            yield row("accelerator, over two CPU cores", each["value"] / usual, "times", TIMES_A_CPU)
+
+
+def _speeds(on_cpu: bool) -> Iterator[Row]:
+    """A CPU runs one seed of each preset, and an eighth of `accelerator`'s lanes."""
+    fewer, seeds = ["seeds=1"] * on_cpu, 4 if on_cpu else MANY_SEEDS
+    narrower = ["actor.episodes=32", "forecast.lanes=4", "forecast.replay_megabytes=16"] * on_cpu
+    plans = figure2.plan(SIZES["full"])
+    # One agent's cells differ only in numbers and in f.
+    agents = {plan.contender: plan for plan in reversed(plans)}
+    presets = [("accelerator", *fewer, *narrower), ("default",), ("default", f"seeds={seeds}")]
+    trainers = [
+        new_trainer(*words)
+        for words in (*presets, *(plan.with_overrides(*fewer).arguments for plan in agents.values()))
+    ]
+    # An accelerator's compiler is slow, and its host has many cores.
+    for trainer in () if on_cpu else trainers:
+        trainer.start_compiling(from_scratch=True)
+
+    yield from _rows("accelerator", trainers[0], _time(trainers[0]))
+    one, many = (_time(trainer).iterating for trainer in trainers[1:3])
+    note = f"{seeds} seeds take {many:.3g} s, and one {one:.3g} s"
+    yield row(
+        "an iteration of default: many seeds over one", many / one, "times", None if on_cpu else 2, note=note
+    )
+
+    seconds = {}
+    for (name, plan), trainer in zip(agents.items(), trainers[3:], strict=True):
+        times, config = _time(trainer), plan.config
+        yield from _rows(f"full, {plan.label}", trainer, times)
+        episodes = (
+            config.steps // config.evaluation.every + 1
+        ) * config.evaluation.episodes + plan.test_episodes
+        training = config.steps / trainer.steps_per_iteration * times.iterating
+        seconds[name] = (
+            (training + episodes / trainer.episodes * times.playing) * len(config.seeds) / len(trainer.seeds)
+        )
     minutes = sum(seconds[plan.contender] for plan in plans) / 60
     note = f"{len(plans)} cells of {SIZES['full'].seeds} seeds, estimated from one iteration; compiling apart"
-    return [*rows, row("Figure 2 at --size full", minutes, "min", FIGURE_2_MINUTES, note=note)]
+    yield row("Figure 2 at --size full", minutes, "min", FIGURE_2_MINUTES, note=note)
 
 
 def _resumes() -> Row:
@@ -67,35 +110,39 @@ def _learns() -> Row:
     )
 
 
-def _preset(name: str, trainer: Trainer) -> tuple[list[Row], float, float]:
-    """Also the seconds of an iteration, and of a batch of evaluation episodes."""
-    # As an accelerator runs them, so that a CPU's figures for memory stand for its.
-    trainer.seeds_take_turns = False
+def _time(trainer: Trainer) -> Times:
+    """Of the second iteration, since the first has more updates than the rest."""
+    trainer.finish_compiling()
+    learnt = trainer.iterate(trainer.init(), 0)[0]
+    playing = seconds_of(lambda: trainer.evaluate(learnt.weights, trainer.episodes, Stream.TESTING))
     started = time.perf_counter()
+    losses = trainer.iterate(learnt, 1)[1]
+    assert all(map(math.isfinite, np.concatenate(list(losses.values())))), "a loss is not finite"
+    return Times(time.perf_counter() - started, playing)
+
+
+def _rows(name: str, trainer: Trainer, times: Times) -> Iterator[Row]:
+    note = f"{counted(len(trainer.seeds), 'seed')} with {trainer.episodes} episodes each"
+    yield row(
+        f"{name}: speed",
+        len(trainer.seeds) * trainer.steps_per_iteration / times.iterating,
+        "steps/s",
+        None,
+        note=note,
+    )
     play, learn = (
         program.start(*shapes).result().memory_analysis() for program, shapes in trainer.programs()
     )
-    compile_s, learnt = time.perf_counter() - started, trainer.init()
     # The learner's arguments stay in memory while the agent plays.
     working = (
         each.temp_size_in_bytes + each.output_size_in_bytes - each.alias_size_in_bytes
         for each in (play, learn)
     )
     gigabytes = (learn.argument_size_in_bytes + max(working)) / 1e9
-
-    playing = seconds_of(lambda: trainer.evaluate(learnt.weights, trainer.episodes, Stream.TESTING))
-    started = time.perf_counter()
-    _, losses = trainer.iterate(learnt, 0)
-    seconds = time.perf_counter() - started
-    assert all(map(math.isfinite, np.concatenate(list(losses.values())))), f"{name}: a loss is not finite"
-    rate, note = (
-        len(trainer.seeds) * trainer.steps_per_iteration / seconds,
-        f"{len(trainer.seeds)} seeds together",
+    yield row(
+        f"{name}: memory on a device",
+        gigabytes,
+        "GB",
+        MOST_GIGABYTES,
+        note=f"{note}, by the compiler's analysis",
     )
-    rows = [
-        row(f"{name}: speed", rate, "steps/s", None, compile_s, note),
-        row(
-            f"{name}: memory on a device", gigabytes, "GB", MOST_GIGABYTES, note="by the compiler's analysis"
-        ),
-    ]
-    return rows, seconds, playing

@@ -96,13 +96,14 @@ def _step(equation: Any, depth: Array, inputs: list[Any]) -> tuple[Array, Sequen
         fixed, end = given["num_consts"], given["num_consts"] + given["num_carry"]
 
         def turn(carry: Any, row: list[Any]) -> Any:
-            depth, outputs = _run(given["jaxpr"], carry[0] + 1, [*inputs[:fixed], *carry[1], *row])
+            depth, outputs = _run(given["jaxpr"], carry[0], [*inputs[:fixed], *carry[1], *row])
             return (depth, outputs[: end - fixed]), outputs[end - fixed :]
 
         (depth, last), rows = jax.lax.scan(
             turn, (depth, inputs[fixed:end]), inputs[end:], given["length"], given["reverse"]
         )
-        return depth, [*last, *rows]
+        turns = given["length"] // (given["unroll"] or given["length"] + 1)  # one that is unrolled has fewer
+        return depth + turns, [*last, *rows]
     if name == "while":
         fixed, end = given["cond_nconsts"], given["cond_nconsts"] + given["body_nconsts"]
 

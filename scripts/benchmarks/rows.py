@@ -1,6 +1,7 @@
 """A row of the benchmark's table, and the cost of a whole command."""
 
 import os
+import resource
 import subprocess
 import sys
 import time
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 from envs.compiler_flags import SAFE_FUSIONS
 
 Row = dict[str, Any]
+_PEAK_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
 def row(
@@ -44,17 +46,28 @@ def run_command(arguments: list[str], cache: Path, status: int = 0) -> Usage:
 def run_python(
     arguments: list[str], variables: dict[str, str], status: int = 0, python: str = sys.executable
 ) -> Usage:
-    command, environment = [python, *arguments], os.environ | variables
-    environment.pop("JAX_COMPILATION_CACHE_DIR", None)
-    # A peer's JAX may not know this flag, and our own process sets it again.
-    environment["XLA_FLAGS"] = environment.get("XLA_FLAGS", "").replace(SAFE_FUSIONS, "")
-    started = time.perf_counter()
+    command, started = [python, *arguments], time.perf_counter()
     errors = subprocess.DEVNULL if status else None
-    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=errors) as process:
+    with subprocess.Popen(
+        command, env=environment(variables), stdout=subprocess.PIPE, stderr=errors
+    ) as process:
         assert process.stdout is not None
         output = process.stdout.read()
         _, waited, usage = os.wait4(process.pid, 0)
     seconds = time.perf_counter() - started
     if (exit_code := os.waitstatus_to_exitcode(waited)) != status:
         raise subprocess.CalledProcessError(exit_code, command)
-    return Usage(seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024), output)
+    return Usage(seconds, usage.ru_maxrss * _PEAK_UNIT, output)
+
+
+def environment(variables: dict[str, str]) -> dict[str, str]:
+    kept = {name: value for name, value in os.environ.items() if name != "JAX_COMPILATION_CACHE_DIR"}
+    # A peer's JAX may not know this flag, and our own process sets it again.
+    return kept | variables | {"XLA_FLAGS": kept.get("XLA_FLAGS", "").replace(SAFE_FUSIONS, "")}
+
+
+def peak_bytes() -> int:
+    """So far, of this process or of any that it ran."""
+    return _PEAK_UNIT * max(
+        resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)
+    )
