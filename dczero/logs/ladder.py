@@ -151,7 +151,7 @@ def climb(
 
 @contextlib.contextmanager
 def _workers(rows: int) -> Iterator[Callable[..., Job]]:
-    """Gives a function that starts a job. To save memory, those of a large log wait until they are asked for."""
+    """Gives a function that starts a job. For memory, those of a large log wait until they are needed."""
 
     def at_full_precision(work: Callable[..., Any], *arguments: Any) -> Any:
         with jax.default_matmul_precision("highest"):

@@ -9,19 +9,24 @@ import socket
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
 
+from dczero.agent import BATCH_AXIS
 from dczero.cli.main import main
 from dczero.config.loading import load_config
 from dczero.config.train import AGENTS, TrainConfig
 from dczero.keys import Stream
 from dczero.programs import Program
+from dczero.rollout import agent_actor, at_every_step, play_episode
 from dczero.runs.building import build_trainer
+from dczero.runs.env_building import build_env
+from dczero.runs.env_source import load_source
 from dczero.runs.named_arrays import name_leaves
 from dczero.trainer import arrange_devices
-from envs import InputError, TabularEnv, load_model
+from envs import InputError, TabularEnv, load_model, suite
 from envs.movielens import MovieLensEnv
 
 
@@ -123,6 +128,8 @@ def test_stored_names_are_those_of_format_3(name):
     """Runs hold these names. A change to any needs a new format version and a migration."""
     env = runpy.run_path(Path(__file__).with_name("slate_tasks.py"))["quiz"]()
     env.spec = dataclasses.replace(env.spec, slate_changes=True)
+    if name == "slateq":
+        env = suite.make("shelf")
     learns_alpha = f"agent.learn_alpha={name == 'hybrid'}"
     names = name_leaves(debug_trainer(env, f"agent.name={name}", learns_alpha, learns=False).shapes())
     # Adam's moments repeat the weights' names, and a bias goes with its kernel.
@@ -132,3 +139,31 @@ def test_stored_names_are_those_of_format_3(name):
         if not re.search(r"\.bias$|mean(_square)?\.(?!context_head.kernel|decay)", each)
     ]
     assert kept == json.loads((Path(__file__).parents[1] / "data" / "format_3_names.json").read_text())[name]
+
+
+@pytest.mark.parametrize("task", ["env.horizon=6", "env.factory=suite:shelf"])
+def test_devices_that_share_a_seeds_lanes_learn_what_one_device_does(task):
+    """The devices are stood in for by `vmap`, which has the same collective operations."""
+    config = load_config(
+        TrainConfig, "default", [task, "forecast.lanes=4", "network.width=4", "learner.replay_ratio=0.05"]
+    )
+    trainer = build_trainer(config, build_env(config.env, load_source(config.env)), None, learns=False)
+    agent, env, key = trainer.agent, trainer.env, jax.random.key(0)
+
+    @jax.jit
+    def begin():
+        learnt = agent.init(key, env.observe(env.reset(key)))
+        actor = agent_actor(env, agent, learnt[0], jnp.bool_(True))
+        return *learnt, at_every_step(
+            jax.vmap(lambda key: play_episode(env, actor, key)[0])(jax.random.split(key, 8))
+        )
+
+    def moments(devices):
+        learn = jax.vmap(
+            lambda *given: agent.learn(*given, key)[1].learner.moments.mean, None, 0, BATCH_AXIS, devices
+        )
+        return np.asarray(jax.jit(learn)(*begin()))
+
+    alone, shared = moments(1), moments(2)
+    assert agent.split_batches == {"forecast.lanes": 4} and np.abs(alone).max() > 1e-3
+    np.testing.assert_allclose(shared, [alone[0]] * 2, atol=1e-3 * np.abs(alone).max())
