@@ -137,25 +137,17 @@ class Memory:
             last = [moment.last_item, response, moment.last_reward[None], rows[moment.last_action] / 4]
             # An action that was never taken adds nothing, so leaving some of those out changes nothing.
             own = rows[:, : self.own_width]
-            totals, index = (
-                squash(jnp.sum(own / (1 + jnp.abs(own)), axis=0)) / 2,
-                moment.ids[moment.last_action],
-            )
+            totals, index = jnp.sum(own / (1 + jnp.abs(own)), axis=0), moment.ids[moment.last_action]
         else:
             by_response = (_shares(moment.last_action) * response.T) @ moment.last_item
             last = [by_response.ravel(), response.ravel(), moment.last_reward[None]]
             own, by_feature = jnp.split(ledger, [len(moment.items)])
             table = by_feature if moment.items.size else own
-            totals = (
-                squash(
-                    jnp.append(own.sum(0), table.ravel()[: table.size * (table.size <= LARGEST_WHOLE_TABLE)])
-                )
-                / 2
-            )
+            totals = jnp.append(own.sum(0), table) if table.size <= LARGEST_WHOLE_TABLE else own.sum(0)
             index = moment.last_action * self._responses_by_index + moment.last_context
         clock = jnp.stack([2 * moment.step / self.spec.horizon - 1, 2.0 * (moment.step == 0)])
         inputs = jnp.concatenate([moment.shared, clock, (moment.step > 0) * jnp.concatenate(last)])
-        return Digest(inputs, index, moment.step, totals, rows)
+        return Digest(inputs, index, moment.step, squash(totals) / 2, rows)
 
     @property
     def own_width(self) -> int:

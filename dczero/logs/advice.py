@@ -29,21 +29,10 @@ def advise(
     """
     if log.doubt:
         raise InputError(log.doubt)
-    if positions := log.vocabulary.positions:
+    if log.vocabulary.positions:
         if top:
             raise InputError("--top ranks single actions, and this run's advice is a whole slate")
-        turns = _turns(env, _with_questions(by_slate(log), say))
-        slates = Walk(env, follower, lambda choose, available, *_: choose(available).action)(turns)[
-            turns.is_asked
-        ]
-        users, places = np.repeat(log.users, len(positions)), np.tile(positions, len(slates))
-        return pd.DataFrame(
-            {
-                "user": users,
-                "position": places,
-                "action": np.array(log.vocabulary.actions, object)[slates.ravel()],
-            }
-        )
+        return _slates(follower, env, by_slate(log), say)
     count = min(top or 1, env.spec.num_actions)
 
     def ranked(choose: Callable[[Array], Choice], available: Array, past: Past, turn: Turn, _: Any) -> Array:
@@ -66,6 +55,13 @@ def advise(
     names = np.array(log.vocabulary.actions, object)[action.astype(int)]
     table = pd.DataFrame({"user": log.users[user], "action": names})
     return (table.assign(rank=rank + 1, score=score) if top else table)[action >= 0]
+
+
+def _slates(follower: Follower, env: FitEnv, log: Log, say: Callable[[str], None]) -> pd.DataFrame:
+    walk = Walk(env, follower, lambda choose, available, *_: choose(available).action)
+    turns, ids = _turns(env, _with_questions(log, say)), log.vocabulary
+    rows = pd.MultiIndex.from_product([log.users, ids.positions], names=["user", "position"])
+    return rows.to_frame(index=False).assign(action=np.take(ids.actions, walk(turns)[turns.is_asked].ravel()))
 
 
 def _with_questions(log: Log, say: Callable[[str], None]) -> Log:

@@ -41,6 +41,8 @@ class LogColumns(Wanted):
             raise InputError(
                 f"the column {name!r} tells of the action, and a feature must be known before it"
             )
+        if self.slate and not self.position:
+            raise InputError("--slate needs --position, since an export may list a slate's rows in any order")
         if self.position and not self.slate:
             raise InputError(
                 "--position needs --slate; if the rows were not shown together, name it in --features"

@@ -154,10 +154,8 @@ class Judge:
 
     def _imitated(self, log: Log) -> Any:
         """The policy that made this log, which need not be the one that made the fit's."""
-        ensemble, log = (
-            self.env.ensemble,
-            log.rows(log.steps < self.env.spec.horizon).at_most(_ROWS_FOR_IMITATION),
-        )
+        ensemble, is_within = self.env.ensemble, log.steps < self.env.spec.horizon
+        log = log.rows(is_within).at_most(_ROWS_FOR_IMITATION)
         rows, is_known = (
             Rows(log.events, ensemble.tally.features(log.events)),
             log.events.action < ensemble.tally.actions,

@@ -82,15 +82,8 @@ def read_log(
         kept &= (asked_in[user] < 0) | (asked_in[user] == episode)
     user, covariates = take((user, covariates), kept)
     if not kept.any():
-        nothing = Events(
-            user,
-            user,
-            user,
-            np.ones(0, np.float32),
-            np.ones(0, bool),
-            covariates,
-            user if columns.slate else None,
-        )
+        nothing = Events(user, user, user, np.ones(0, np.float32), np.ones(0, bool), covariates)
+        nothing = nothing._replace(position=user) if columns.slate else nothing
         return Log(nothing, user, np.array(users, object), vocabulary, {}, None, now=now)
     table = {role: column.of_rows(kept) for role, column in table.items()}
     log = _in_order(table, columns, users, user, covariates, say, given, vocabulary, items)
@@ -168,17 +161,8 @@ def _in_order(
     )
     time = times.values[table["time"].codes] if times else None
     each = take({"time": time, "propensity": propensity, "amount": amount}, order)
-    log = Log(
-        events,
-        user[order],
-        np.array(users, object),
-        known,
-        counts,
-        doubt,
-        items=offered.inputs,
-        slate=slate,
-        **each,
-    )
+    each |= {"items": offered.inputs, "slate": slate}
+    log = Log(events, user[order], np.array(users, object), known, counts, doubt, **each)
     if columns.slate and covariates is not None:
         refuse_uneven_features(table["slate"], order, covariates, log.leads)
     return log

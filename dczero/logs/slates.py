@@ -26,14 +26,8 @@ def read_slates(
     """
     rows = rows.assign(slate=read_ids(table["slate"], "slate", say)[1])
     rows["slate"] = rows.groupby(["user", "episode", "slate"]).ngroup()
-    if column := table.get("position"):
-        names, position = read_ids(
-            column._replace(texts=column.texts.str.casefold()), "position", lambda _: None
-        )
-    else:
-        say("without --position, the rows of a slate count in the order of the file")
-        column, position = table["slate"], rows.groupby("slate").cumcount().to_numpy()
-        names = list(known or ()) + [str(place + 1) for place in range(len(known or ()), position.max() + 1)]
+    column = table["position"]
+    names, position = read_ids(column._replace(texts=column.texts.str.casefold()), "position", lambda _: None)
     if known:
         position = np.array(find_names(names, known))[position]
         if (position < 0).any():

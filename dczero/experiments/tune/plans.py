@@ -114,8 +114,8 @@ def make_plans(tune: TuneConfig, requests: Sequence[Request]) -> list[SearchPlan
 
 
 def _agent_class(name: str, code: UserCode | None) -> Any:
-    """That which takes `agent.options`; None for a MuZero."""
-    if name in MUZEROS:
+    """That which takes `agent.options`; None for a shipped agent that takes none."""
+    if name in (*MUZEROS, "slateq"):
         return None
     from dczero.agents.ppo import PPO
 

@@ -12,6 +12,7 @@ from dczero.config.section import Section, is_section
 from dczero.config.train import AGENTS, TrainConfig
 from dczero.rollout import agent_actor, at_every_step, play_episode
 from envs.suite.puzzle import lookahead
+from envs.suite.slates import shelf
 from envs.tracing import told_spec
 
 SECTIONS = {field.annotation: key for key, field in fields(TrainConfig) if is_section(field.annotation)}
@@ -27,7 +28,7 @@ READ_ELSEWHERE |= {"forecast.traces", "forecast.repeats", "forecast.imagine"}  #
 @pytest.mark.parametrize(("name", "recipe"), CASES)
 def test_an_agent_takes_the_keys_that_it_is_said_to_read(name, recipe, monkeypatch):
     config = load_config(TrainConfig, "debug", [f"agent.name={name}", f"agent.recipe={recipe}"])
-    env, taken = lookahead(depth=2), set()
+    env, taken = shelf(horizon=3) if name == "slateq" else lookahead(depth=2), set()
     spec, key = told_spec(env), jax.random.key(0)
 
     is_unused = not reads(config.agent, "learner.context_weight")
@@ -54,4 +55,5 @@ def test_an_agent_takes_the_keys_that_it_is_said_to_read(name, recipe, monkeypat
         jax.make_jaxpr(iteration, axis_env=[(BATCH_AXIS, 1)])()
     keys = flatten(config.model_dump(include=OF_AGENTS)).keys()
     read = {key for key in keys if reads(config.agent, key)}
-    assert (taken & keys) - read <= TAKEN_TO_NO_EFFECT and read - taken <= READ_ELSEWHERE
+    spare = {"ensemble.learning_rate"} if name == "slateq" else set()  # for networks that it lacks
+    assert (taken & keys) - read <= TAKEN_TO_NO_EFFECT | spare and read - taken <= READ_ELSEWHERE

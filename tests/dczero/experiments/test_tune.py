@@ -226,7 +226,8 @@ def test_a_mistake_is_refused_before_anything_is_written(override, message, caps
 def test_every_shipped_agent_has_a_space_of_real_numbers(config):
     plans = make_plans(*load_tuning(config, [f"agent.name={','.join(AGENTS)}"]))
     for plan in plans:
-        assert len(plan.space) >= 4 and not any(each.is_whole for each in plan.space.values())
+        assert len(plan.space) >= (2 if plan.name == "slateq" else 4)
+        assert not any(each.is_whole for each in plan.space.values())
         assert plan.own_settings.keys() == plan.space.keys()
     assert plans[0].space.keys() >= {"ensemble.learning_rate"}
 
