@@ -13,12 +13,15 @@ from dczero.runs.terminal import print_table
 
 AGENTS = "dczero", "muzero", "hist_muzero", "gru_muzero", "ppo"
 AT_THE_PAPERS_ALPHA = *AGENTS, "default", "hist_muzero_mlp"
+DECIDING = "dczero", "muzero", "hist_muzero", "hist_muzero_mlp"
 
 
 def plan(size: Size) -> list[RunPlan]:
     def cell(dynamics: str, alpha: float, contender: str) -> RunPlan:
         is_drawn = alpha == 0.99
         seeds = size.most_seeds if is_drawn and contender != "default" else size.seeds
+        if is_drawn and dynamics == "attraction" and contender in DECIDING:
+            seeds = size.deciding_seeds
         is_watched = is_drawn or contender in (recurrence.MODEL, recurrence.NETWORK)
         return tuned_plan(dynamics, alpha, contender, size, seeds).with_overrides(*size.watched * is_watched)
 

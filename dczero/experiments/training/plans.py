@@ -7,7 +7,8 @@ from dczero.experiments.run_plan import RunPlan
 
 @dataclasses.dataclass(frozen=True)
 class Size:
-    most_seeds: int  # in Figure 2, at the paper's α
+    deciding_seeds: int  # in the cells of claims 1 and 5 on Attraction, whose seeds differ most
+    most_seeds: int  # in Figure 2's other cells at the paper's α
     seeds: int  # in the rest of Figure 2
     fewer_seeds: int  # in the other studies
     test_episodes: int
@@ -27,8 +28,9 @@ _LONG = (
 )
 ALPHAS = 0.1, 0.5, 0.9, 0.99
 SIZES = {
-    "smoke": Size(2, 2, 2, 16, (0.1, 0.99), tuple(_TINY.split()), tuned=("compiler.quick=true",)),
+    "smoke": Size(2, 2, 2, 2, 16, (0.1, 0.99), tuple(_TINY.split()), tuned=("compiler.quick=true",)),
     "laptop": Size(
+        deciding_seeds=48,  # find a lead of one point four times in five, at the spread of seeds 0 to 9
         most_seeds=10,
         seeds=5,
         fewer_seeds=3,
@@ -38,7 +40,7 @@ SIZES = {
         tuned=("evaluation.episodes=32",),
         watched=("evaluation.every=4800",),
     ),
-    "full": Size(20, 20, 20, 2048, ALPHAS, tuple(_LONG.split()), watched=("evaluation.every=76800",)),
+    "full": Size(20, 20, 20, 20, 2048, ALPHAS, tuple(_LONG.split()), watched=("evaluation.every=76800",)),
 }
 # What the studies compare: the overrides of each, and its name in figures.
 CONTENDERS = {

@@ -8,12 +8,13 @@ import pandas as pd
 from dczero.experiments.run_plan import RunPlan
 from dczero.experiments.training.plans import CONTENDERS, Size, tuned_plan
 from dczero.experiments.training.scores import Scores
-from dczero.experiments.training.verdicts import ALIKE, HOLDS, NEGLIGIBLE, UNDECIDED, is_above_zero
+from dczero.experiments.training.verdicts import HOLDS, NEGLIGIBLE, UNDECIDED, is_above_zero
 from dczero.intervals import Estimate, contrast
 
 MODEL, NETWORK = "dczero", "gru_muzero"
 MISLED = "told_0.5", "DCZero, told α = 0.5", "agent.alpha=0.5"
 WRONG_MODELS = "two_memories", "not_logistic"  # tasks of the suite
+TIE = 0.05  # of the span
 EARLY_SHARES = 0.05, 0.1, 0.2, 0.4  # of the budget
 
 
@@ -61,7 +62,7 @@ def winner(lead: Estimate, span: float) -> str:
     for name, sign in ("model", 1), ("network", -1):
         if is_above_zero(Estimate(sign * lead.mean, lead.half_width), NEGLIGIBLE * span) == HOLDS:
             return name
-    return "tie" if lead.within(ALIKE * span) else UNDECIDED
+    return "tie" if lead.within(TIE * span) else UNDECIDED
 
 
 def _leads(scores: Scores, model: str, network: str) -> Iterator[tuple[int, str, Estimate]]:

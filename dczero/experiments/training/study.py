@@ -18,7 +18,7 @@ Planner = Callable[[Size], list[RunPlan]]
 
 def training_study(plan: Planner, report: Callable[[StudyFolder, Scores], None]) -> Study:
     def plans_of(folder: StudyFolder) -> list[RunPlan]:
-        return plans_as_begun(folder, plan(SIZES[folder.size]))
+        return plans_as_begun(folder, plan)
 
     def report_all(folder: StudyFolder) -> None:
         plans = plans_of(folder)

@@ -9,8 +9,9 @@ from dczero.experiments.training.scores import Scores
 from dczero.intervals import Estimate
 
 HOLDS, FAILS, UNDECIDED = "holds", "does not hold", "undecided"
-# As shares of the gap from `random` to `myopic`: a lead too small to count, and a difference that is "alike".
-NEGLIGIBLE, ALIKE = 0.01, 0.05
+# As a share of the gap from `random` to `myopic`: a lead too small to count.
+NEGLIGIBLE = 0.01
+ALIKE = 1.0  # in units of return
 CLAIMS = {
     1: "DCZero beats both baselines on Attraction",
     2: "DCZero beats both baselines on Novelty",
@@ -31,9 +32,7 @@ def judge_claims(scores: Scores, alphas: Sequence[float]) -> pd.DataFrame:
     rows: list[dict[str, Any]] = []
     for claim, comparison, weights in sorted(_parts(alphas), key=lambda part: part.claim):
         difference, gap = scores.contrast(weights), scores.gap(next(iter(weights)))
-        verdict = (
-            is_within(difference, ALIKE * gap) if claim == 5 else is_above_zero(difference, NEGLIGIBLE * gap)
-        )
+        verdict = is_within(difference, ALIKE) if claim == 5 else is_above_zero(difference, NEGLIGIBLE * gap)
         numbers = {
             "difference": difference.mean,
             "lower": difference.lower,

@@ -1,4 +1,7 @@
-"""The cells that release 1 ran, with settings chosen by hand. Its folders resume and redraw with these."""
+"""The cells that earlier releases ran. Their folders resume and redraw with these."""
+
+import dataclasses
+from collections.abc import Callable
 
 from dczero.experiments.run_cell import RunCell
 from dczero.experiments.run_plan import RunPlan
@@ -9,12 +12,13 @@ from dczero.runs.run_folder import check_resumable, has_begun, stored_config
 from envs.errors import InputError
 
 
-def plans_as_begun(folder: StudyFolder, todays: list[RunPlan]) -> list[RunPlan]:
-    """A folder that release 1 began goes on with its own cells, so that nothing is mixed."""
-    earlier = {"figure2": _figure2, "ablations": _ablations}.get(folder.study)
-    if earlier and not _fits(folder, todays) and _fits(folder, plans := earlier(SIZES[folder.size])):
-        return plans
-    return todays
+def plans_as_begun(folder: StudyFolder, plan: Callable[[Size], list[RunPlan]]) -> list[RunPlan]:
+    """A folder goes on with the cells that it was begun with, so that nothing is mixed."""
+    size = SIZES[folder.size]
+    candidates = [plan(size), plan(dataclasses.replace(size, deciding_seeds=size.most_seeds))]
+    if hand_picked := {"figure2": _figure2, "ablations": _ablations}.get(folder.study):
+        candidates.append(hand_picked(size))
+    return next((plans for plans in candidates if _fits(folder, plans)), candidates[0])
 
 
 def _figure2(size: Size) -> list[RunPlan]:
