@@ -92,6 +92,8 @@ class Lasting(Table):
 def traces_before(added: np.ndarray, last: np.ndarray, alpha: float) -> np.ndarray:
     """[N, C], from what each event adds, [N, C], and whether it is the last of its episode."""
     start = np.zeros(added.shape[1], np.float32)
+    if isinstance(added, jax.core.Tracer):
+        return _traces(start, added, last, alpha)[1]
     return in_chunks(lambda traces, chunk: _traces(traces, *chunk, alpha), start, (added, last))
 
 

@@ -84,7 +84,9 @@ def test_the_tally_is_its_definition():
             np.testing.assert_allclose(found[f"{scope}_age"], np.log1p(ages), atol=1e-3)
 
 
-def test_the_regression_finds_the_mode_for_each_weighting():
+@pytest.mark.parametrize("backend", ["cpu", "gpu"])
+def test_the_regression_finds_the_mode_for_each_weighting(backend, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)
     random = np.random.default_rng(0)
     features, ids = random.normal(size=(300, 2)).astype(np.float32) + 3, random.integers(4, size=300)
     response, weights = random.integers(4, size=300), random.integers(3, size=(2, 300))
@@ -102,7 +104,7 @@ def test_the_regression_finds_the_mode_for_each_weighting():
 
 
 @pytest.mark.parametrize("kind", [Logistic, Traces])
-def test_a_rung_predicts_step_by_step_what_its_regression_fitted(kind):
+def test_a_rung_predicts_step_by_step_what_its_regression_fitted(kind, monkeypatch):
     """With too many actions for kinds, and enough responses for a term of their own."""
     tally, events = Tally(30, 0, 4, 3), random_events(5000, 30, 4)
     events = events._replace(response=np.where(np.roll(events.action, 2) < 9, 0, events.response))
@@ -120,6 +122,9 @@ def test_a_rung_predicts_step_by_step_what_its_regression_fitted(kind):
     assert {"lasting", "own"} & set(terms) and losses[counted].mean() < 0.97 * scipy.stats.entropy(
         np.bincount(events.response[counted])
     )
+    on_the_host = regression.solve(precisions).objective
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    assert regression.solve(precisions).objective == pytest.approx(on_the_host, abs=0.05)
 
 
 def test_the_interval_holds_alpha_about_as_often_as_it_says():
