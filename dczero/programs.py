@@ -14,6 +14,7 @@ from typing import Any, ClassVar, Protocol
 
 import jax
 
+from dczero.company import COMPANY
 from envs.compiler_flags import quick_to_compile
 
 
@@ -47,7 +48,14 @@ class Program:
         self._builds: dict[Any, _Build] = {}
 
     def __call__(self, *arguments: Any) -> Any:
+        if self.is_shared and (company := COMPANY.get()):
+            return company.call((self._identity, _signature(arguments)), self.function, arguments)
         return self.start(*arguments).result()(*arguments)
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether this thread's company makes its calls, and compiles for them."""
+        return bool(self._identity and COMPANY.get())
 
     def shapes(self, *arguments: Any) -> Any:
         """Of the results. The arguments may be shapes too."""
@@ -63,9 +71,7 @@ class Program:
         return build.compiled
 
     def _build(self, arguments: Any) -> _Build:
-        leaves, tree = jax.tree.flatten(arguments)
-        key = tree, *((part.shape, part.dtype) for part in leaves)
-        if key not in self._builds:
+        if (key := _signature(arguments)) not in self._builds:
             shapes = _shapes(arguments)
             function = self._exported(shapes) if self._identity else self.function
             self._builds[key] = _Build(jax.jit(function, **self._options).trace(*shapes))
@@ -115,6 +121,11 @@ def cpu_options(runs_briefly: bool) -> dict[str, Any]:
     return quick_to_compile() | {
         name: value for name, value in options.items() if name not in os.environ.get("XLA_FLAGS", "")
     }
+
+
+def _signature(arguments: Any) -> tuple[Any, ...]:
+    leaves, tree = jax.tree.flatten(arguments)
+    return tree, *((part.shape, part.dtype) for part in leaves)
 
 
 def _shapes(tree: Any) -> Any:

@@ -72,13 +72,13 @@ class Trainer:
 
     def start_compiling(self, from_scratch: bool) -> None:
         """All that training needs then compiles side by side, and beside the caller's next steps."""
-        if from_scratch:
+        if from_scratch and not self.compiled_init.is_shared:
             self.compiled_init.start(self.seeds, self._numbers)
-        for program, arguments in self.programs():
+        for program, arguments in () if self.compiled_play.is_shared else self.programs():
             program.start(*arguments)
 
     def finish_compiling(self) -> None:
-        for program, arguments in self.programs():
+        for program, arguments in () if self.compiled_play.is_shared else self.programs():
             program.start(*arguments).result()
 
     def programs(self) -> Iterator[tuple[Program, tuple[Any, ...]]]:

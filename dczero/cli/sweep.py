@@ -1,7 +1,9 @@
 """`dczero sweep CONFIG [key=a,b,c ...] --out DIR`."""
 
 import argparse
+import contextlib
 import shlex
+import sys
 
 from dczero.cli import arguments
 from dczero.cli.cells import add_cell_arguments, print_cells
@@ -20,11 +22,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_config(parser)
     arguments.add_out(parser)
     add_cell_arguments(parser)
-    parser.add_argument(
+    at_once = parser.add_mutually_exclusive_group()
+    at_once.add_argument(
         "--jobs",
         type=arguments.whole_number(1, 1024),
         metavar="N",
         help="the most cells that run at once (default: one for each core)",
+    )
+    at_once.add_argument(
+        "--together",
+        type=arguments.whole_number(1, 1024),
+        metavar="N",
+        help="for a GPU or TPU: train up to N cells that differ only in real numbers in one program",
     )
     arguments.add_json(parser)
 
@@ -44,7 +53,12 @@ def run(args: argparse.Namespace) -> int:
         )
     # A job array may have been sized for every combination.
     is_spare = args.cell in range(len(points), len(grid))
-    states = [] if is_spare else survey([SweepCell(point, folder) for point in points], args.cell)
+    cells, choose = [SweepCell(point, folder) for point in points], None
+    if args.together:
+        from dczero.experiments.together import in_companies
+
+        cells, choose = in_companies(points, folder, args.together)
+    states = [] if is_spare else survey(cells, args.cell)
     if is_spare:
         say(f"There is nothing to do for --cell {args.cell}.")
     if args.list or is_spare:
@@ -54,7 +68,9 @@ def run(args: argparse.Namespace) -> int:
     with claim_folder(folder, KIND, wait=True):
         pass
     try:
-        run_cells(states, folder, choose=as_room_allows(states, args.jobs))
+        # What a user's code prints must not spoil `--json`.
+        with contextlib.redirect_stdout(sys.stderr):
+            run_cells(states, folder, choose=choose or as_room_allows(states, args.jobs))
     finally:
         print_cells(states, args.json)
     if failed := sum(state.status == "failed" for state in states):

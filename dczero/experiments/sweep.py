@@ -82,6 +82,9 @@ class SweepCell(Cell):
             _check_same_files(self.folder, config)
             # The file names every key, so it must name the defaults that the run began with.
             config = run_folder.check_resumable(self.folder, config)
+        self.fill(config)
+
+    def fill(self, config: TrainConfig | RegretConfig) -> None:
         with tempfile.TemporaryDirectory() as scratch:
             path = Path(scratch, "config.yaml")
             path.write_bytes(dump_config(config).encode())

@@ -20,9 +20,8 @@ class Stopped(Exception):
 
 
 @contextlib.contextmanager
-def deferred_signals() -> Iterator[list[int]]:
-    """Collects Ctrl-C and SIGTERM in a list. A second Ctrl-C interrupts at once."""
-    received: list[int] = []
+def deferred_signals(received: list[int]) -> Iterator[None]:
+    """Collects Ctrl-C and SIGTERM in the list. A second Ctrl-C interrupts at once."""
 
     def collect(number: int, frame: Any) -> None:
         if number == signal.SIGINT and number in received:
@@ -33,7 +32,7 @@ def deferred_signals() -> Iterator[list[int]]:
     numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
     previous = {number: signal.signal(number, collect) for number in numbers}
     try:
-        yield received
+        yield
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)

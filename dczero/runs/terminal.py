@@ -5,6 +5,7 @@ import datetime
 import io
 import json
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -44,7 +45,8 @@ def progress(label: str, total: int) -> Iterator[Callable[..., None]]:
     status = TextColumn("{task.description}", markup=False)
     first: tuple[float, int] | None = None
     logged = -float("inf")
-    with Progress(*columns, status, console=console, disable=not console.is_terminal) as bar:
+    has_bar = console.is_terminal and threading.current_thread() is threading.main_thread()
+    with Progress(*columns, status, console=console, disable=not has_bar) as bar:
         task = bar.add_task("compiling", total=total)
 
         def report(done: int, note: str = "") -> None:
@@ -55,7 +57,7 @@ def progress(label: str, total: int) -> Iterator[Callable[..., None]]:
                 left = (now - first[0]) * (total - done) / (done - first[1])
                 note = f"{datetime.timedelta(seconds=round(left))} left  {note}"
             bar.update(task, completed=done, description=note)
-            if not console.is_terminal and (now - logged > SECONDS_BETWEEN_LOG_LINES or done == total):
+            if not has_bar and (now - logged > SECONDS_BETWEEN_LOG_LINES or done == total):
                 logged = now
                 say(f"{label}: {done:,}/{total:,}  {note}".rstrip())
 

@@ -41,9 +41,13 @@ _ADDING = "adding-seeds"
 
 
 def run_training(
-    launch: Launch, callbacks: Sequence[Callback] = ()
+    launch: Launch, callbacks: Sequence[Callback] = (), signals: list[int] | None = None
 ) -> tuple[dict[str, Any], Environment, Trainer]:
-    """The final comparison with the references, and what was built for it, which is compiled by then."""
+    """The final comparison with the references, and what was built for it, which is compiled by then.
+
+    Another thread can stop the run by adding to `signals`.
+    """
+    signals = [] if signals is None else signals
     use_compilation_cache()
     folder, config = launch.folder, launch.config
     env = build_env(config.env, launch.source)
@@ -55,7 +59,7 @@ def run_training(
     references = reference_returns(env, config.evaluation.episodes, Stream.MONITORING)
 
     with contextlib.ExitStack() as stack:
-        signals = stack.enter_context(deferred_signals())
+        stack.enter_context(deferred_signals(signals))
         if hosts.is_writer():
             stack.enter_context(claim_folder(folder, run_folder.KIND))
             # Another process may have used the folder since the caller looked.

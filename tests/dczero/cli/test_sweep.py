@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 
 from dczero.cli.main import main
+from dczero.company import Company
 from dczero.experiments import sweep
 from dczero.runs import run_folder
 from dczero.runs.folder import claim_folder
@@ -179,6 +180,23 @@ def test_a_real_cell_is_an_ordinary_run(tmp_path, monkeypatch):
     assert main(["plot", "out"]) == 0
     expected = pd.read_csv(cell / "metrics.csv").groupby("step")["eval_return"].mean()
     assert pd.read_csv("out/eval_return.csv")["mean"].tolist() == pytest.approx(expected.tolist())
+
+
+def test_cells_that_train_together_share_their_calls_and_learn_as_they_do_alone(monkeypatch):
+    sizes, as_one = [], Company._as_one
+    monkeypatch.setattr(
+        Company, "_as_one", lambda self, key, calls: sizes.append(len(calls)) or as_one(self, key, calls)
+    )
+    small = ["env.horizon=3", "agent.name=ppo", "steps=96", "seeds=2", "evaluation.episodes=16"]
+    rates = "agent.options.learning_rate=0.001,0.05,1e30"
+    assert main(["sweep", "debug", *small, rates, "--together", "3", "--out", "out"]) == 1
+    assert sizes[0] == 3 and sizes[-1] == 2  # the one that diverged has left
+    assert main(["train", "debug", *small, "agent.options.learning_rate=0.05", "--out", "alone"]) == 0
+    slow, fast, alone = (
+        pd.read_csv(f"{run}/metrics.csv").weight_norm.dropna().tolist()
+        for run in ("out/agent.options.learning_rate=0.001", "out/agent.options.learning_rate=0.05", "alone")
+    )
+    assert fast == pytest.approx(alone, rel=1e-3) and slow != pytest.approx(alone, rel=1e-2)
 
 
 def test_cells_that_differ_only_in_an_ignored_key_are_one(run, tmp_path):
