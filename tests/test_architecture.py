@@ -1,4 +1,4 @@
-"""Imports point one way, as docs/reference/architecture.md lists them."""
+"""Imports point one way, as docs/paper-to-code.md lists them."""
 
 import ast
 import graphlib
@@ -12,7 +12,7 @@ LAYERS = [
     ["dczero.config", "dczero.intervals", "dczero.digits", "dczero.plurals", "dczero.tabular_models"],
     ["dczero.scans"],
     ["dczero.trajectory", "dczero.agent", "dczero.slate", "dczero.layers", "dczero.keys", "dczero.lengths"],
-    ["dczero.templates", "dczero.programs"],
+    ["dczero.templates", "dczero.programs", "dczero.company"],
     ["dczero.rollout", "dczero.diagnostics", "dczero.agent_contract", "dczero.trainer"],
     ["dczero.host"],
     ["dczero.history"],

@@ -65,7 +65,10 @@ def probability_of_improvement(pairs: Sequence[tuple[Entry, Entry]], draws: int 
         ]
         return (1 + np.mean(wins, axis=0)) / 2
 
-    return _bootstrap("probability", share_of_wins, [entry for pair in pairs for entry in pair], draws)
+    found = _bootstrap("probability", share_of_wins, [entry for pair in pairs for entry in pair], draws)
+    # Redrawn wins are all wins. Yet n wins in n separate duels show only Clopper and Pearson's bound.
+    surest = (RISK / 2) ** (1 / sum(min(len(a.returns), len(b.returns)) for a, b in pairs))
+    return found | {"low": min(found["low"], surest), "high": max(found["high"], 1 - surest)}
 
 
 def _shared(tasks: dict[str, dict[str, Entry]], *agents: str) -> list[dict[str, Entry]]:

@@ -26,6 +26,7 @@ from envs.documents import parse_document
 from envs.errors import InputError
 from envs.tabular_model import TabularModel
 from envs.user_code import UserCode, split_address
+from envs.user_modules import modules_beside
 
 if TYPE_CHECKING:
     from tabular.regret import Regret
@@ -93,6 +94,7 @@ class RegretFolder:
             tables = self._record()
             if code:
                 store(self.path, source_name(agent), code.code, keep_copy=True)
+                store(self.path, *_modules_file(agent, code), keep_copy=True)
             joined = pd.concat(
                 each.assign(agent=as_text(name)) for name, each in (tables | {agent: rows}).items()
             )
@@ -135,10 +137,20 @@ class RegretFolder:
             agents = shlex.quote(f"agents={json.dumps(stored.agents, ensure_ascii=False)}")
             raise Damaged(damage.path, f"to rebuild it, name all of its agents: {agents}") from None
         for agent in tables.keys() & set(self.config.agents) - set(LEARNERS):
-            if not is_recorded(self.path, source_name(agent), self.learner_code(agent).code):
+            if not is_recorded(self.path, source_name(agent), (code := self.learner_code(agent)).code):
                 raise InputError(
                     f"agents: the file of {agent} has changed since it ran in {self.path}, which keeps it as "
                     f"{source_name(agent)}; choose another --out"
+                )
+            name, modules = _modules_file(agent, code)
+            if (
+                code.path.exists()
+                and is_recorded(self.path, name)
+                and not is_recorded(self.path, name, modules)
+            ):
+                raise InputError(
+                    f"agents: a module that {agent} imports has changed since it ran in {self.path}; choose "
+                    "another --out"
                 )
         return _Contents(tables)
 
@@ -171,6 +183,13 @@ def stored_tables(folder: Path) -> dict[str, pd.DataFrame]:
     names = {as_text(agent): agent for agent in config.agents}
     table = pd.read_csv(io.BytesIO(content), dtype={"regret": float, "standard_error": float})
     return {names[str(name)]: rows for name, rows in table.groupby("agent", sort=False)}
+
+
+def _modules_file(agent: str, code: UserCode) -> tuple[str, bytes]:
+    """The name and the content of the checksums of what a user's learner imports."""
+    return source_name(agent).replace(".py", ".json"), json.dumps(
+        modules_beside(code), sort_keys=True
+    ).encode()
 
 
 def source_name(agent: str) -> str:

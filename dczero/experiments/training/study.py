@@ -9,7 +9,7 @@ from dczero.experiments.run_cell import RunCell
 from dczero.experiments.run_plan import RunPlan
 from dczero.experiments.study import Study
 from dczero.experiments.study_folder import NOT_A_RESULT, Results, StudyFolder
-from dczero.experiments.training.plans import SIZES, Size
+from dczero.experiments.training.plans import Size
 from dczero.experiments.training.scores import Scores
 from dczero.runs.formats.studies import plans_as_begun
 

@@ -24,6 +24,7 @@ from envs.documents import key_name
 from envs.embeddings import Embeddings
 from envs.errors import InputError
 from envs.user_code import UserCode
+from envs.user_modules import modules_beside
 
 OPTIONS = "agent.options."
 _ENVIRONMENT = "the environment's files"
@@ -173,8 +174,6 @@ def _fitted(config: TrainConfig, kind: Any, key: str, dimension: Dimension, usua
 def _checksum(source: Source) -> str:
     content: Any
     if isinstance(source, UserCode):
-        from dczero.runs.code_changes import modules_beside
-
         content = source.code.splitlines(), sorted(modules_beside(source).items())
     elif isinstance(source, Embeddings):
         # Another machine's linear algebra may round an embedding otherwise.

@@ -101,6 +101,13 @@ def test_the_statistics_across_tasks_by_brute_force():
     )
 
 
+def test_a_few_wins_are_no_certainty():
+    pairs = [(entry(np.full((2, 1), 1.0), "a", task), entry(np.zeros((2, 1)), "b", task)) for task in "xyz"]
+    exact = scipy.stats.binomtest(6, 6).proportion_ci().low
+    assert probability_of_improvement(pairs) == pytest.approx({"probability": 1, "low": exact, "high": 1})
+    assert probability_of_improvement([pair[::-1] for pair in pairs])["high"] == pytest.approx(1 - exact)
+
+
 def test_the_bootstrap_covers_the_truth():
     random, covered = np.random.default_rng(0), []
     for repeat in range(150):

@@ -156,6 +156,17 @@ def test_a_learner_of_ones_own_is_measured_kept_and_never_mixed_with_its_edits(r
     assert regret(agents)[1] == figures
 
 
+def test_a_learner_is_not_mixed_with_edits_of_a_module_that_it_imports(regret):
+    Path("helped.py").write_text("import helper\n" + MINE)
+    Path("helper.py").write_text("RATE = 1")
+    assert regret("agents=helped.py:Mine")[0] == 0
+    Path("helper.py").write_text("RATE = 1  # the same")
+    assert regret("agents=helped.py:Mine")[0] == 0
+    Path("helper.py").write_text("RATE = 2")
+    status, _, message = regret("agents=helped.py:Mine")
+    assert status == 2 and "imports has changed" in message
+
+
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [

@@ -13,12 +13,13 @@ import pytest
 
 import dczero
 from dczero.cli.main import main
-from dczero.runs import code_changes, stored_files
+from dczero.runs import stored_files
 from dczero.runs.folder import claim_folder
 from dczero.runs.loop import Loop
 from dczero.runs.stopping import Stopped
 from envs import InputError, TabularEnv, driver, load_model
 from envs.user_code import UserCode
+from envs.user_modules import modules_beside
 
 pytestmark = pytest.mark.usefixtures("traced_once")
 
@@ -203,7 +204,7 @@ def test_small_edits_of_an_agents_module_count(old, new):
     found = []
     for line in old, new:
         Path("bandit_parts.py").write_text(line)
-        found.append(code_changes.modules_beside(UserCode.read("agent.name", "bandit.py:Bandit")))
+        found.append(modules_beside(UserCode.read("agent.name", "bandit.py:Bandit")))
     assert found[0].keys() == found[1].keys() == {"bandit_parts.py"} and found[0] != found[1]
 
 
