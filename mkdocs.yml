@@ -45,57 +45,20 @@ nav:
   - index.md
   - Tutorials:
       - tutorials/first-run.md
-      - tutorials/your-environment.md
       - tutorials/your-simulator.md
       - tutorials/your-agent.md
       - tutorials/your-logs.md
-  - How-to guides:
-      - how-to/resume.md
-      - how-to/sweep.md
-      - how-to/track.md
-      - how-to/accelerators.md
-      - how-to/tune.md
-      - how-to/compare.md
-      - how-to/transfer.md
-      - how-to/reproduce.md
-      - how-to/ratings.md
-      - how-to/gymnax.md
-      - how-to/gymnasium.md
-      - how-to/python.md
-      - how-to/serve.md
-      - how-to/regret.md
-      - how-to/errors.md
-      - how-to/contribute.md
+  - Manual:
+      - model.md
+      - algorithm.md
+      - logs.md
+      - experiments.md
+      - accelerators.md
+      - results.md
+      - errors.md
+      - paper-to-code.md
   - Reference:
-      - reference/glossary.md
       - reference/commands.md
       - reference/config.md
-      - reference/config-files.md
       - reference/python.md
-      - reference/runs.md
       - reference/formats.md
-      - reference/logs.md
-      - reference/estimates.md
-      - reference/ratings.md
-      - reference/model.md
-      - reference/environments.md
-      - reference/simulators.md
-      - reference/slates.md
-      - reference/suite.md
-      - reference/outside.md
-      - reference/tabular.md
-      - reference/agents.md
-      - reference/default.md
-      - reference/agent-protocol.md
-      - reference/paper-to-code.md
-      - reference/architecture.md
-  - Results:
-      - results/figure2.md
-      - results/tuning.md
-      - results/ablations.md
-      - results/extensions.md
-      - results/default.md
-      - results/other.md
-      - results/regret.md
-      - results/logs.md
-      - benchmark.md

@@ -1,4 +1,4 @@
-"""Measures speed and memory. Run it on an idle machine; docs/benchmark.md says how to set up the peers."""
+"""Measures speed and memory. Run it on an idle machine; docs/results.md says how to set up the peers."""
 
 import argparse
 import importlib
@@ -23,6 +23,8 @@ MEASUREMENTS = {
     "start-up": ("commands", "start_up"),
     "debug": ("commands", "debug_run"),
     "score": ("race", "time_to_the_score"),
+    "outside-race": ("race", "race_outside"),
+    "waits": ("commands", "usual_waits"),
     "memorax": ("rivals", "against_memorax"),
     "mujax": ("rivals", "against_mujax"),
     "search": ("search", "search_against_networks"),

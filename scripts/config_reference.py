@@ -14,10 +14,10 @@ from dczero.config.train import TrainConfig
 
 INTRODUCTION = """# Config keys
 
-A key is set in [a config file, or as `key=value` after it](config-files.md).
+A key is set in [a config file, or as `key=value` after it](../experiments.md#configs).
 Its default holds when no config sets it; the config that is named `default` does set several.
-The [glossary](glossary.md) explains the symbols, and
-[the guide to tuning](../how-to/tune.md#choose-what-is-searched) has the keys under `tune`.
+[The model](../model.md) explains the symbols, and
+[the guide to tuning](../experiments.md#tuning) has the keys under `tune`.
 `scripts/config_reference.py` writes this page."""
 
 

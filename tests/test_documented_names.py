@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-INDEX = ROOT / "docs" / "reference" / "paper-to-code.md"
+INDEX = ROOT / "docs" / "paper-to-code.md"
 PAGES = [ROOT / "README.md", *sorted(set((ROOT / "docs").rglob("*.md")) - {INDEX})]
 
 # Importing a module makes it an attribute of its package, so one name could make the next one work.

@@ -1,7 +1,6 @@
 """Runs the manual's Python examples as they stand, and checks what they give."""
 
 import contextlib
-import re
 from pathlib import Path
 
 import jax
@@ -9,27 +8,20 @@ import numpy as np
 import pytest
 import scipy.special
 
+import tabular
 from dczero.cli.main import main
 from dczero.figures.inspection import Inspection, coverage, probability_band
 from dczero.keys import Stream, stream_key
 from dczero.runs.inspection import inspect_episodes
 from envs import InputError, check_contract
 from envs.dcmdp import episode_keys
-
-DOCS = Path(__file__).parents[1] / "docs"
-
-
-def run_page(name):
-    names = {}
-    for block in re.findall(r"```python\n(.*?)```", (DOCS / name).read_text(), re.DOTALL):
-        exec(compile(block, name, "exec"), names)
-    return names
+from tests.manual import run_examples
 
 
 @pytest.fixture(scope="module")
 def notebook(tmp_path_factory):
     with contextlib.chdir(tmp_path_factory.mktemp("notebook")):
-        yield run_page("how-to/python.md")
+        yield run_examples("experiments.md", "From Python")
 
 
 def test_dczero_learns_to_drive(notebook):
@@ -43,11 +35,6 @@ def test_an_outside_policy_meets_the_runs_episodes(notebook):
     ours, theirs = notebook["result"], notebook["outside"]
     assert all(theirs["returns"][name] == ours["returns"][name] for name in ("random", "slow", "fast"))
     assert theirs["lead_intervals"]["fast"][0] > 0
-
-
-def test_planning_and_estimation(notebook):
-    assert notebook["optimal"] == pytest.approx(3.903, abs=1e-3)
-    assert abs(notebook["fit"].features - notebook["model"].features).max() < 0.3
 
 
 def test_a_player_and_inspect_replay_an_episode_of_the_evaluation(notebook):
@@ -94,18 +81,23 @@ def test_the_band_is_the_range_over_the_boxs_corners():
 
 
 def test_the_pages_on_environments():
-    check_contract(run_page("tutorials/your-environment.md")["make"]())
-    check_contract(run_page("reference/environments.md")["make_feed"]())
-    check_contract(run_page("reference/slates.md")["make_page"]())
+    check_contract(run_examples("tutorials/your-simulator.md", "2. Write a task in JAX")["make"]())
+    check_contract(run_examples("model.md", "Candidates")["make_feed"]())
+    check_contract(run_examples("model.md", "Slates")["make_page"]())
 
 
 def test_the_tutorial_crosses_the_lake(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    returns = run_page("tutorials/your-simulator.md")["run"].evaluate(32)["returns"]
+    returns = run_examples("tutorials/your-simulator.md")["run"].evaluate(32)["returns"]
     assert returns["agent"] == 1 and returns["random"] < 0.1
 
 
 def test_the_pages_on_tabular_models():
-    names = run_page("reference/tabular.md")
+    names = run_examples("algorithm.md", "Tabular planners")
     assert names["lower"] <= names["optimal"] <= names["upper"]
-    assert run_page("how-to/regret.md")["regret"].cumulative.shape == (4, 600)
+    assert names["optimal"] == pytest.approx(2.977, abs=1e-3)
+    assert abs(names["fit"].features - names["model"].features).max() < 0.3
+    names = run_examples("algorithm.md", "Tabular learners")
+    mine, evaluator = names["MyopicUcb"](names["known"]), tabular.ExactEvaluator.of(names["model"])
+    myopic = tabular.measure_regret(mine, evaluator, episodes=600, seeds=range(4))
+    assert names["regret"].cumulative[:, -1].mean() < myopic.cumulative[:, -1].mean()

@@ -16,7 +16,6 @@ EXPERIMENTS = {
     "regret": "dczero.experiments.regret.study",
     "suite": "dczero.experiments.suite.study",
     "parts": "dczero.experiments.suite.parts",
-    "depth": "dczero.experiments.suite.depth",
     "outside": "dczero.experiments.outside.study",
 }
 SIZES = ("smoke", "laptop", "full")

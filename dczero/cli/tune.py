@@ -19,7 +19,7 @@ MAX_TRIALS = 1000
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "agent.name=a,b,c tunes several agents alike. docs/how-to/tune.md has the `tune` keys."
+    parser.epilog = "agent.name=a,b,c tunes several agents alike. docs/experiments.md has the `tune` keys."
     arguments.add_config(parser)
     parser.add_argument(
         "--trials",

@@ -35,7 +35,7 @@ class RegretConfig(Section):
     seeds: Seeds = tuple(range(20))
     """A count or a list. A seed fixes the episodes; `env.seed` fixes a generated model."""
     agents: tuple[Agent, ...] = Field(("tractable_ldc_ucb", "ucbvi", "greedy"), min_length=1)
-    """The learners to run: [shipped ones](tabular.md#learners), or your own as `path.py:Class`."""
+    """The learners: [shipped ones](../algorithm.md#tabular-learners), or your own as `path.py:Class`."""
     stationary: bool | None = None
     """Pool the counts of all steps; `false` is the paper's per-step model. Unset: as the model is."""
 

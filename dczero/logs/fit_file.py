@@ -69,7 +69,7 @@ class Description(pydantic.BaseModel):
 @dataclasses.dataclass(frozen=True)
 class FitFile:
     description: Description
-    # docs/reference/logs.md lists them. A name with dots is a path in a tree of weights.
+    # A name with dots is a path in a tree of weights.
     arrays: dict[str, np.ndarray]
     content: bytes | None = None  # as it was stored, by which runs and searches know it
 

@@ -77,11 +77,9 @@ def _speeds(on_cpu: bool) -> Iterator[Row]:
             config.steps // config.evaluation.every + 1
         ) * config.evaluation.episodes + plan.test_episodes
         training = config.steps / trainer.steps_per_iteration * times.iterating
-        seconds[name] = (
-            (training + episodes / trainer.episodes * times.playing) * len(config.seeds) / len(trainer.seeds)
-        )
-    minutes = sum(seconds[plan.contender] for plan in plans) / 60
-    note = f"{len(plans)} cells of {SIZES['full'].seeds} seeds, estimated from one iteration; compiling apart"
+        seconds[name] = (training + episodes / trainer.episodes * times.playing) / len(trainer.seeds)
+    minutes = sum(seconds[plan.contender] * len(plan.config.seeds) for plan in plans) / 60
+    note = f"{len(plans)} cells, estimated from one iteration; compiling apart"
     yield row("Figure 2 at --size full", minutes, "min", FIGURE_2_MINUTES, note=note)
 
 

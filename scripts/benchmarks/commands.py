@@ -1,7 +1,10 @@
 """The time of whole commands."""
 
+import json
+import re
 import statistics
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from dczero.config.loading import load_config
@@ -32,6 +35,34 @@ def debug_run() -> list[Row]:
             times.append([run_command(command, Path(folder)).seconds for command in commands])
     cold, warm = map(statistics.median, zip(*times, strict=True))
     return [row("dczero train debug, cold", cold, "s", 15), row("dczero train debug, warm", warm, "s", 5)]
+
+
+def usual_waits() -> Iterator[Row]:
+    """Cold. PPO gets the steps that it needs to do as well on Attraction."""
+    tutorial = (Path(__file__).parents[2] / "docs" / "tutorials" / "your-simulator.md").read_text()
+    trainings = {
+        "the README's first command": "steps=2400",
+        "PPO to the same goal": "agent.name=ppo steps=86400",
+        "Novelty, 20 new items a step": "env.dynamics=novelty env.fresh_slate=true env.actions=20 steps=1e5",
+    }
+    with tempfile.TemporaryDirectory() as folder:
+
+        def timed(name: str, words: list[str]) -> Row:
+            usage = run_command([*words, "--json"], Path(tempfile.mkdtemp(dir=folder)))
+            return row(
+                name,
+                usage.seconds,
+                "s",
+                None,
+                note=f"return {json.loads(usage.output)['returns']['agent']:.1f}",
+            )
+
+        for place, (name, words) in enumerate(trainings.items()):
+            yield timed(name, ["train", "default", *words.split(), "--out", f"{folder}/{place}"])
+        Path(folder, "shop.py").write_text(re.findall(r"```python\n(.*?)```", tutorial, re.DOTALL)[1])
+        shop = [f"env.factory={folder}/shop.py:make", "steps=20000", "--out", f"{folder}/shop"]
+        yield timed("training in the tutorial's shop", ["train", "default", *shop])
+        yield timed("evaluating there on 1,000 episodes", ["evaluate", f"{folder}/shop"])
 
 
 def whole_runs() -> list[Row]:

@@ -1,4 +1,4 @@
-"""The time from a cold start to a score, on Attraction and Novelty.
+"""The time from a cold start to a score, on Attraction and Novelty, and on two outside tasks.
 
 A run that is not timed finds the steps that a seed needs. The timed command trains for just those, so no
 contender pays for the frequent evaluations. Each figure is the median of three seeds.
@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ from dczero.experiments.suite.scores import strongest_naive
 from dczero.keys import Stream
 from dczero.runs.comparison import reference_returns
 from envs.movielens import MovieLensEnv
+from envs.outside.satisfaction import long_term_satisfaction
 from envs.suite.catalogue import TASKS
 
 from .rivals import PPO_SETTINGS, python_of, run_peer, skipped
@@ -28,17 +30,24 @@ from .rows import Row, row, run_python
 SCORES = {"attraction": 0.88, "novelty": 0.97}
 SEEDS = 0, 1, 2
 EPISODES = 64
-PATIENCE = 10  # a peer gets this many times our time
-# The best trial of each peer on each task; docs/results/peer_trials.csv has them all.
+PATIENCE, OUTSIDE_PATIENCE = 10, 2  # a peer gets this many times our time
+# The best trial of each peer on each task; docs/results/peer_trials.csv has them all. On the outside tasks
+# nobody is tuned, but the peers are told the size of the rewards.
 _WIDE = {"learning_rate": 0.01, "episodes": 64, "minibatches": 2, "epochs": 4}
+_OUTSIDE: dict[str, dict[str, Any]] = {
+    "satisfaction": {"reward_scale": 0.01},
+    "memory_chain": {"reward_scale": 1},
+}
 PEERS: dict[str, dict[str, dict[str, Any]]] = {
     "memorax": {
         "attraction": {"discount": 0.9, "reward_scale": 0.3, "memory": "min_gru"},
         "novelty": {"discount": 0.5, "reward_scale": 1},
+        **_OUTSIDE,
     },
     "sb3": {
         "attraction": {"discount": 0.7, "reward_scale": 0.5, **_WIDE},
         "novelty": {"discount": 0, "reward_scale": 1, **_WIDE},
+        **_OUTSIDE,
     },
 }
 
@@ -62,6 +71,19 @@ def time_to_the_score() -> list[Row]:
     return [each for dynamics in SCORES for each in _race(dynamics)]
 
 
+def race_outside() -> Iterator[Row]:
+    """On RecSim's satisfaction, the goal is 60% of the way from `random` to the best fixed rule."""
+    random = reference_returns(long_term_satisfaction(), EPISODES, Stream.MONITORING)["random"]
+    tasks = {
+        "satisfaction": (float(random.mean()) + 100, ["env.factory=outside:long_term_satisfaction"]),
+        "memory_chain": (0.9, ["env.factory=gymnax:MemoryChain-bsuite", "env.options.memory_length=5"]),
+    }
+    for task, (goal, words) in tasks.items():
+        ours = _times(Contender(sys.executable, ("default", *words), 960, 96_000), goal)
+        yield from _own_rows(f"{task}: default", ours)
+        yield from (_peer_row(peer, task, goal, ours.cold, OUTSIDE_PATIENCE) for peer in PEERS)
+
+
 def _race(dynamics: str) -> list[Row]:
     goal, task = _goal(dynamics), ("default", f"env.dynamics={dynamics}")
     ours = _times(Contender(sys.executable, task, 2400, 96_000), goal)
@@ -72,7 +94,7 @@ def _race(dynamics: str) -> list[Row]:
         _row(f"{dynamics}: our PPO over default, cold", ppo.cold / ours.cold, "times", 1),
         _row(f"{dynamics}: our PPO over default, warm", ppo.warm / ours.warm, "times", 1),
     ]
-    return rows + [_peer_row(peer, dynamics, goal, ours.cold) for peer in PEERS]
+    return rows + [_peer_row(peer, dynamics, goal, ours.cold, PATIENCE) for peer in PEERS]
 
 
 def _goal(dynamics: str) -> float:
@@ -129,20 +151,20 @@ def _variables(cache: str) -> dict[str, str]:
     return {"DCZERO_CACHE": cache, "PYTHONSAFEPATH": "1", "PYTHONPATH": ""}
 
 
-def _peer_row(peer: str, dynamics: str, goal: float, ours: float) -> Row:
-    name = f"{dynamics}: {peer} over default, cold"
+def _peer_row(peer: str, task: str, goal: float, ours: float, patience: int) -> Row:
+    name = f"{task}: {peer} over default, cold"
     if not python_of(peer):
         return skipped(name, peer)
-    race = {"dynamics": dynamics, "goal": goal, "limit": PATIENCE * ours}
+    race = {"task": task, "goal": goal, "limit": patience * ours}
     runs, seconds = [], []
     for seed in SEEDS:
-        runs.append(run_peer(peer, race | {"seed": seed, "settings": PPO_SETTINGS | PEERS[peer][dynamics]}))
+        runs.append(run_peer(peer, race | {"seed": seed, "settings": PPO_SETTINGS | PEERS[peer][task]}))
         seconds.append(runs[-1]["seconds"] if runs[-1]["return"] >= goal else math.inf)
         if seconds.count(math.inf) == 2:
             break  # The third seed could not change the median.
     reached = ", ".join(f"{run['return']:.1f} in {run['steps']:,} steps" for run in runs)
-    note = f"best returns within {PATIENCE * ours:.0f} s: {reached}; the goal is {goal:.1f}"
-    return _row(name, statistics.median(seconds) / ours, "times", PATIENCE, note)
+    note = f"best returns within {patience * ours:.0f} s: {reached}; the goal is {goal:.1f}"
+    return _row(name, statistics.median(seconds) / ours, "times", patience, note)
 
 
 def _own_rows(name: str, times: Times) -> list[Row]:

@@ -56,7 +56,7 @@ def against_memorax() -> list[Row]:
         return [skipped(name, "memorax")]
     trainer = new_trainer("default", "agent.name=ppo")
     ours, compile_s = steps_per_second(trainer, 9)
-    race = {"dynamics": "attraction", "seed": 0, "goal": 1e9, "limit": 0, "rounds": 9}
+    race = {"task": "attraction", "seed": 0, "goal": 1e9, "limit": 0, "rounds": 9}
     theirs = run_peer("memorax", race | {"settings": PPO_SETTINGS | {"width": _MEMORAX_WIDTH}})
     return [_beside(name, 1, ours, weight_count(trainer), compile_s, theirs)]
 

@@ -1,7 +1,5 @@
 import copy
 import pickle
-import re
-from pathlib import Path
 
 import gymnasium
 import jax
@@ -12,6 +10,7 @@ from gymnasium.utils.env_checker import check_env
 
 from dczero.gym import GymEnv
 from envs import InputError, LogisticEnv, Observation, load_model
+from tests.manual import run_examples
 
 NAMES = [name for name in gymnasium.registry if name.startswith("dczero/") and "Custom" not in name]
 
@@ -154,9 +153,7 @@ def test_prices_and_available_actions_are_shown_and_kept_to():
 
 
 def test_the_page_on_gymnasium():
-    page, names = (Path(__file__).parents[2] / "docs" / "how-to" / "gymnasium.md").read_text(), {}
-    for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
-        exec(block, names)
+    names = run_examples("model.md", "Our environments in Gymnasium")
     assert not names["terminated"] and names["shop"].reset(seed=0)[0][0] == 3
     assert names["shop"].observation_space.high[0] == 3 and names["rewards"].shape == (4,)
     assert names["twin"].step(0)[1] == names["env"].step(0)[1]

@@ -1,6 +1,4 @@
-import re
 import sys
-from pathlib import Path
 
 import gymnax
 import jax
@@ -15,8 +13,7 @@ from dczero.cli.main import main
 from envs import GymnaxEnv, InputError
 from envs.adapters import gymnax_env
 from envs.probing import probe
-
-DOCS = Path(__file__).parents[2] / "docs"
+from tests.manual import run_examples
 
 
 def test_cartpole_moves_pays_and_ends_as_in_gymnax():
@@ -76,8 +73,7 @@ def test_an_array_is_an_option(capsys):
 
 
 def test_the_manuals_contexts_carry_the_bit():
-    page = (DOCS / "how-to" / "gymnax.md").read_text()
-    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names := {})
+    names = run_examples("model.md", "gymnax")
     assert names["result"]["returns"]["agent"] == 1 > 0.3 > abs(names["result"]["returns"]["random"])
     for context, cause in (
         (lambda *step: 3, "gave 3, but the contexts are 0 to 2"),

@@ -1,4 +1,4 @@
-"""The tasks, our budget on each, and the figures of others. docs/reference/outside.md gives their sources."""
+"""The tasks, our budget on each, and the figures of others. docs/results.md gives their sources."""
 
 import dataclasses
 from typing import NamedTuple

@@ -38,7 +38,8 @@ def plan(size: Size) -> list[RunPlan]:
 
 def report(folder: StudyFolder, scores: Scores) -> None:
     alphas, settings = SIZES[folder.size].alphas, scores.settings(scores.plans.values())
-    verdicts = judge_claims(scores, alphas)
+    seeds = len(scores.returns("attraction-0.99-dczero"))
+    verdicts = judge_claims(scores, alphas, by_points=seeds >= SIZES[folder.size].deciding_seeds)
     tables, figures = {"summary": scores.summary(), "verdicts": verdicts}, draw_figure2(settings, alphas)
     if any(plan.contender == recurrence.NETWORK for plan in scores.plans.values()):
         tables["recurrence"] = recurrence.judge(scores)

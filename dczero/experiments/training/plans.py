@@ -40,7 +40,7 @@ SIZES = {
         tuned=("evaluation.episodes=32",),
         watched=("evaluation.every=4800",),
     ),
-    "full": Size(20, 20, 20, 20, 2048, ALPHAS, tuple(_LONG.split()), watched=("evaluation.every=76800",)),
+    "full": Size(48, 20, 20, 20, 2048, ALPHAS, tuple(_LONG.split()), watched=("evaluation.every=76800",)),
 }
 # What the studies compare: the overrides of each, and its name in figures.
 CONTENDERS = {

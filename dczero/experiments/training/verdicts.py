@@ -11,7 +11,8 @@ from dczero.intervals import Estimate
 HOLDS, FAILS, UNDECIDED = "holds", "does not hold", "undecided"
 # As a share of the gap from `random` to `myopic`: a lead too small to count.
 NEGLIGIBLE = 0.01
-ALIKE = 1.0  # in units of return
+# A difference that is "alike": in points of return, or for a folder with too few seeds for that, as a share.
+ALIKE_POINTS, ALIKE_SHARE = 1.0, 0.05
 CLAIMS = {
     1: "DCZero beats both baselines on Attraction",
     2: "DCZero beats both baselines on Novelty",
@@ -27,12 +28,13 @@ class Part(NamedTuple):
     weights: dict[str, float]  # of the cells
 
 
-def judge_claims(scores: Scores, alphas: Sequence[float]) -> pd.DataFrame:
+def judge_claims(scores: Scores, alphas: Sequence[float], by_points: bool = True) -> pd.DataFrame:
     """A row for each comparison, with its own verdict and that of its claim."""
     rows: list[dict[str, Any]] = []
     for claim, comparison, weights in sorted(_parts(alphas), key=lambda part: part.claim):
         difference, gap = scores.contrast(weights), scores.gap(next(iter(weights)))
-        verdict = is_within(difference, ALIKE) if claim == 5 else is_above_zero(difference, NEGLIGIBLE * gap)
+        margin = ALIKE_POINTS if by_points else ALIKE_SHARE * gap
+        verdict = is_within(difference, margin) if claim == 5 else is_above_zero(difference, NEGLIGIBLE * gap)
         numbers = {
             "difference": difference.mean,
             "lower": difference.lower,

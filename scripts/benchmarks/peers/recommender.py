@@ -1,6 +1,6 @@
-"""Attraction and Novelty as the peers see them, and the clock that they race against.
+"""The tasks as the peers see them, and the clock that they race against.
 
-A peer runs in its own Python, with this checkout on its path. Its one argument is a JSON object: `dynamics`,
+A peer runs in its own Python, with this checkout on its path. Its one argument is a JSON object: `task`,
 `seed`, `settings`, the `goal` return, the `limit` in seconds, and the time at which it was `started`.
 With `rounds`, it trains at least that many times, so that their median rate leaves compiling out.
 """
@@ -15,26 +15,46 @@ import jax.numpy as jnp
 from jax import Array
 
 from dczero.keys import Stream, stream_key
-from envs.dcmdp import State, episode_keys
+from envs.dcmdp import Environment, State, episode_keys
 from envs.movielens import MovieLensEnv
+from envs.outside.satisfaction import long_term_satisfaction
+
+
+def environment(task: str) -> Environment:
+    """All of them have episodes of one length."""
+    if task == "memory_chain":
+        from envs import GymnaxEnv
+
+        return GymnaxEnv("MemoryChain-bsuite", memory_length=5)
+    return long_term_satisfaction() if task == "satisfaction" else MovieLensEnv(task)
+
 
 RACE = json.loads(sys.argv[1])
-ENV = MovieLensEnv(RACE["dynamics"])
+ENV = environment(RACE["task"])
 SPEC = ENV.spec
-INPUTS = (SPEC.num_actions + 2) * SPEC.num_contexts + 2 * SPEC.num_actions + 1
 EPISODES = 64
-SECONDS_BETWEEN_EVALUATIONS = 5.0
+GROWTH = 1.2  # of the steps, between evaluations
 
 
 def inputs(state: State) -> Array:
-    """The dot products that our agents read, those of the last movie and context again, and the past."""
+    """What our agents read. On MovieLens, the dot products of the last movie and context come again."""
     seen = ENV.observe(state)
-    assert seen.per_action is not None and seen.per_context is not None
-    products = seen.per_action @ seen.per_context.T
     action = jax.nn.one_hot(seen.last_action, SPEC.num_actions)
     context = jax.nn.one_hot(seen.last_context, SPEC.num_contexts)
-    parts = products.ravel(), action @ products, products @ context, action, context
-    return jnp.append(jnp.concatenate(parts), seen.step / SPEC.horizon)
+    if seen.per_action is None or seen.per_context is None:
+        features = jnp.zeros((SPEC.num_actions, 0)) if seen.action_features is None else seen.action_features
+        parts = [
+            seen.shared,
+            features.ravel(),
+            jnp.atleast_1d(RACE["settings"]["reward_scale"] * seen.last_reward),
+        ]
+    else:
+        products = seen.per_action @ seen.per_context.T
+        parts = [products.ravel(), action @ products, products @ context]
+    return jnp.append(jnp.concatenate([*parts, action, context]), seen.step / SPEC.horizon)
+
+
+INPUTS = jax.eval_shape(lambda: inputs(ENV.reset(jax.random.key(0)))).size
 
 
 def step_or_restart(key: Array, state: State, action: Array, fresh: State) -> tuple[State, Array, Array]:
@@ -57,15 +77,15 @@ def evaluation_episodes() -> tuple[State, Array]:
 
 def race(train: Callable[[], int], evaluate: Callable[[], float], weights: int) -> None:
     """Trains until the goal or the limit, and prints one JSON line. Evaluations are not on the clock."""
-    steps, best, stopped, evaluated_at, seconds = 0, -float("inf"), 0.0, 0.0, 0.0
+    steps, best, stopped, evaluated_at, seconds = 0, -float("inf"), 0.0, 0, 0.0
     rounds: list[float] = []
     while best < RACE["goal"] and (seconds < RACE["limit"] or len(rounds) < RACE.get("rounds", 0)):
         began = time.time()
         steps += (added := train())
         rounds.append(added / (time.time() - began))
         seconds = time.time() - RACE["started"] - stopped
-        if seconds - evaluated_at > SECONDS_BETWEEN_EVALUATIONS or seconds >= RACE["limit"] > 0:
-            began, evaluated_at = time.time(), seconds
+        if steps > GROWTH * evaluated_at or seconds >= RACE["limit"] > 0:
+            began, evaluated_at = time.time(), steps
             best = max(best, evaluate())
             stopped += time.time() - began
     rate = sorted(rounds)[len(rounds) // 2]

@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import re
 import shlex
 from pathlib import Path
 
@@ -19,10 +18,10 @@ from dczero.experiments.compare.labels import labelled_entries
 from dczero.experiments.compare.played import Played, Task
 from dczero.experiments.compare.report import Comparison
 from envs import InputError
+from tests.manual import examples
 
 ROOT = Path(__file__).parents[3]
-PAGE = (ROOT / "docs" / "how-to" / "compare.md").read_text()
-THEIRS = re.search(r"```csv\n(.*?)```", PAGE, re.DOTALL)[1]
+(THEIRS,) = examples("experiments.md", "Comparing", "csv")
 
 
 @pytest.fixture
@@ -141,7 +140,7 @@ def test_runs_are_pooled_labelled_and_kept_apart_by_environment():
 
 
 def test_the_manuals_commands(compare):
-    study, outside = (shlex.split(line)[2:] for line in re.findall(r"```sh\n(.*?)\n```", PAGE))
+    study, outside = (shlex.split(line)[2:] for line in examples("experiments.md", "Comparing", "sh"))
     (difference,) = compare(*outside)["differences"]
     assert (difference["a"], difference["b"], difference["mean"]) == ("old", "new", pytest.approx(-2.05))
 

@@ -38,7 +38,7 @@ def no_training(monkeypatch):
     )
 
 
-@pytest.mark.parametrize("name", STUDIES)
+@pytest.mark.parametrize("name", ["figure2", "ablations"])
 def test_the_shipped_tables_are_of_todays_settings_and_redraw(name, tmp_path, no_training):
     derived = shutil.ignore_patterns(
         "*.png",
@@ -46,7 +46,6 @@ def test_the_shipped_tables_are_of_todays_settings_and_redraw(name, tmp_path, no
         "summary.csv",
         "verdicts.csv",
         "recurrence.csv",
-        "memory_lengths.csv",
         "differences.*",
     )
     out = shutil.copytree(SHIPPED / name, tmp_path / "out", ignore=derived)
@@ -71,6 +70,18 @@ def test_a_folder_of_release_1_redraws_with_its_own_cells(name, tmp_path, no_tra
     assert main(["reproduce", name, "--out", str(out)]) == 0 and (out / f"{name}.png").is_file()
     for table in (RELEASE_1 / name).glob("*.csv"):
         pd.testing.assert_frame_equal(pd.read_csv(out / table.name), pd.read_csv(table))
+
+
+def on_ten_seeds(size):
+    return figure2.plan(dataclasses.replace(size, deciding_seeds=10))
+
+
+def test_a_folder_with_ten_seeds_keeps_them(tmp_path):
+    plans, folder = on_ten_seeds(SIZES["laptop"]), StudyFolder(tmp_path, "figure2", "laptop")
+    (cell,) = (plan for plan in plans if plan.name == "attraction-0.99-muzero")
+    folder.prepare()
+    folder.add(cell.name, *made_up(cell, None))
+    assert [each.plan for each in figure2.STUDY.cells(folder)] == plans != figure2.plan(SIZES["laptop"])
 
 
 @pytest.mark.parametrize("planner", [studies._figure2, figure2.plan])
@@ -98,7 +109,8 @@ def test_agents_in_one_environment_get_the_same_budget(name, size):
             )
             assert budgets.setdefault((cell.setting, "sizes"), sizes) == sizes
         if cell.contender in CONTENDERS.keys() - {"default"}:
-            assert budgets.setdefault((cell.setting, "seeds"), cell.config.seeds) == cell.config.seeds
+            compared = cell.setting, cell.contender in figure2.DECIDING
+            assert budgets.setdefault(compared, cell.config.seeds) == cell.config.seeds
     assert len({cell.name for cell in cells}) == len(cells)
 
 

@@ -2,7 +2,6 @@
 
 import json
 import math
-import re
 import shlex
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -24,8 +23,8 @@ from dczero.figures.tuning import draw_tuning
 from dczero.runs import env_building
 from dczero.runs.groups import find_folders
 from dczero.runs.stopping import Diverged
+from tests.manual import examples
 
-PAGE = (Path(__file__).parents[3] / "docs" / "how-to" / "tune.md").read_text()
 RATE = "optimizer.learning_rate"
 SPACE = f"tune.space.{RATE}={{low: 1e-5, high: 1, scale: log}}"
 
@@ -33,7 +32,7 @@ SPACE = f"tune.space.{RATE}={{low: 1e-5, high: 1, scale: log}}"
 @pytest.fixture(autouse=True)
 def workplace(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    Path("bandit.py").write_text(re.search(r"```python\n(.*?)```", PAGE, re.DOTALL)[1])
+    Path("bandit.py").write_text(examples("experiments.md", "Tuning", "python")[0])
 
 
 class Training(list):
@@ -233,7 +232,7 @@ def test_every_shipped_agent_has_a_space_of_real_numbers(config):
 
 
 def test_the_manuals_space_gives_each_key_its_kind_of_value(trained):
-    Path("mine.yaml").write_text(text := re.search(r"```yaml\n(.*?)```", PAGE, re.DOTALL)[1])
+    Path("mine.yaml").write_text(text := examples("experiments.md", "Tuning", "yaml")[0])
     assert main(["tune", "mine.yaml", "--trials", "12", "--out", "out"]) == 0
     table = pd.read_csv("out/trials.csv")[1:]
     assert set(table.filter(like=".")) == set(yaml.safe_load(text)["tune"]["space"])
@@ -245,7 +244,7 @@ def test_the_manuals_space_gives_each_key_its_kind_of_value(trained):
 def test_the_manuals_commands_tune_train_and_compare(monkeypatch, capsys):
     monkeypatch.setattr("dczero.runs.recorder.draw_learning_curve", lambda *arguments: None)
     search, train = (
-        shlex.split(line)[1:] for line in re.search(r"```sh\n(.*?)```", PAGE, re.DOTALL)[1].splitlines()
+        shlex.split(line)[1:] for line in examples("experiments.md", "Tuning", "sh")[0].splitlines()
     )
     assert main(search) == 0 and Path("runs/search/tuning.png").read_bytes().startswith(b"\x89PNG")
     assert pd.read_csv("runs/search/trials.csv").score.notna().all()

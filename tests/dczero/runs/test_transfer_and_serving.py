@@ -21,6 +21,7 @@ from dczero.rollout import agent_actor, at_every_step, play_episode
 from dczero.runs import run_folder
 from dczero.runs.starting_weights import inherited_weights, starting_weights
 from envs import InputError, LogisticEnv, TabularEnv, load_model
+from tests.manual import examples
 
 ROOT = Path(__file__).parents[3]
 DATA = ROOT / "tests" / "data"
@@ -62,6 +63,7 @@ class Drifter(dczero.Agent):
 """
 COUNTING = """
 from envs import LogisticEnv
+from tests.manual import examples
 
 def make(alpha=0.9, horizon=3, pay=1.0, actions=3):
     return LogisticEnv(
@@ -82,12 +84,8 @@ def workplace(tmp_path, monkeypatch):
     shutil.copytree(DATA / "release_1" / "dczero", "runs/novelty")
 
 
-def examples(page):
-    return re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "how-to" / page).read_text(), re.DOTALL)
-
-
-def run_example(page):
-    exec(compile(examples(page)[0], page, "exec"), names := {})
+def run_example(heading):
+    exec(examples("experiments.md", heading)[0], names := {})
     return names
 
 
@@ -107,7 +105,7 @@ def evaluation_episodes(run, count):
 
 
 def test_a_released_run_plays_in_a_changed_environment_beside_its_references(capsys):
-    before, names = contents("runs"), run_example("transfer.md")
+    before, names = contents("runs"), run_example("Transfer")
     assert contents("runs") == before and capsys.readouterr().out
     run, moved = names["run"], names["forgetful"]
     assert (run.env.spec.alpha, moved.env.spec.alpha) == (0.99, 0.5)
@@ -220,7 +218,7 @@ def test_the_exported_file_gives_the_actions_of_an_evaluation_without_this_packa
     dczero.Run("runs/novelty").export("tree.npz")  # a search, too, must take any number of users
     shutil.rmtree("runs/novelty")
     shutil.copytree(slates[0].folder, "runs/novelty")
-    names, played = run_example("serve.md"), slates[1]
+    names, played = run_example("Serving"), slates[1]
     server = names["server"]
     assert set(np.load("memory.npz")) == set(names["memory"])
     np.savez("seen.npz", **{name: getattr(played.observation, name) for name in server.blank_observations(1)})
@@ -233,7 +231,9 @@ for step in range(file["horizon"]):
     memory, actions = act(memory, {name: seen[name][:, step] for name in seen})
     print(*actions)
 """
-    printed = subprocess.check_output([sys.executable, "-c", without_us + examples("serve.md")[1] + replay])
+    printed = subprocess.check_output(
+        [sys.executable, "-c", without_us + examples("experiments.md", "Serving")[1] + replay]
+    )
     np.testing.assert_array_equal(np.loadtxt(printed.splitlines()[1:]).T, played.action)
     assert len(np.unique(played.action)) > 1
 
@@ -282,7 +282,10 @@ def test_users_at_different_steps_share_a_batch_and_a_bad_row_is_refused(slates,
 
 
 def test_a_run_on_an_object_needs_it_again_and_survives_a_callback(capsys):
-    exec(examples("track.md")[0].replace('"ppo"', '"agent.py:Drifter"'), names := {})
+    exec(
+        examples("experiments.md", "Objects and callbacks")[0].replace('"ppo"', '"agent.py:Drifter"'),
+        names := {},
+    )
     env, rows, out = names["env"], names["rows"], "runs/object"
     assert [row["step"] for row in rows] == [0, 1600, 3200]
 
