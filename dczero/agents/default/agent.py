@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.flatten_util import ravel_pytree
 
 from dczero.agent import Agent, Choice
 from dczero.agents.default import learning
-from dczero.agents.default.descent import BATCH_STEPS
+from dczero.agents.default.descent import BATCH_STEPS, inherited
 from dczero.agents.default.lanes import split_batches
 from dczero.agents.default.model import UNAVAILABLE, Fit, Last, Past
 from dczero.agents.default.optimism import radius
@@ -101,7 +100,7 @@ class DefaultAgent(Agent):
         return weights, learning.first_state(parts, weights, jax.eval_shape(self._stored, key, blank))
 
     def inherit(self, weights: Weights, state: learning.State) -> learning.State:
-        return state._replace(learner=state.learner._replace(networks=ravel_pytree(weights.networks)[0]))
+        return state._replace(learner=inherited(state.learner, weights.networks))
 
     def first_memory(self, weights: Weights, observation: Observation) -> Memory:
         fits_past = self.fit and self.fit.first_past()

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
+from jax.flatten_util import ravel_pytree
 
 from dczero.agents.muzero.descent import Moments
 from dczero.config.train import TrainConfig
@@ -59,6 +60,12 @@ def descend(
 def early_share(moments: Moments) -> Array:
     """Of the latest update in a running mean, while there have been few."""
     return 8 / (7 + moments.updates)
+
+
+def inherited(learner: Any, networks: Any) -> Any:
+    """With networks that are good already. A run's first updates would replace their running mean at once."""
+    moments = learner.moments._replace(updates=learner.moments.updates + 100)
+    return learner._replace(networks=ravel_pytree(networks)[0], moments=moments)
 
 
 def _by_network(sizes: dict[str, int], otherwise: float, **numbers: float) -> Array:

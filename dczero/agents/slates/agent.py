@@ -14,7 +14,7 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from dczero.agent import Agent, Choice
-from dczero.agents.default.descent import BATCH_STEPS, UPDATES, descend, due, early_share
+from dczero.agents.default.descent import BATCH_STEPS, UPDATES, descend, due, early_share, inherited
 from dczero.agents.default.lanes import each_lane, over_lanes, split_batches
 from dczero.agents.default.parts import MEMORIES
 from dczero.agents.default.replay import Replay
@@ -173,7 +173,7 @@ class SlateAgent(Agent):
         return weights, State(replay, Learner(flat, Moments.start(flat), losses))
 
     def inherit(self, weights: Weights, state: State) -> State:
-        return state._replace(learner=state.learner._replace(networks=ravel_pytree(weights.networks)[0]))
+        return state._replace(learner=inherited(state.learner, weights.networks))
 
     def first_memory(self, weights: Weights, observation: Observation) -> Past:
         moment = self._moment(weights.units, observation, self._items(weights.units, observation))

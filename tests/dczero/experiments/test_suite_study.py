@@ -36,7 +36,7 @@ def test_a_users_agent_is_scored_and_joins_the_others(tmp_path, capsys):
     out, asked = tmp_path / "out", ["--agent", f"{path}:Constant", "--task", "small_rewards"]
     command = ["reproduce", "suite", "--size", "smoke", *asked, "--out"]
     assert main([*command, str(out)]) == 0
-    assert "only 1 of the 25 tasks" in capsys.readouterr().err
+    assert "only 1 of the 26 tasks" in capsys.readouterr().err
     (row,) = pd.read_csv(out / "scores.csv").to_dict("records")
     assert row["return"] == row["naive_return"] > 0 and row["naive"] == "myopic"
     assert row["score"] == row["seed_101"] == pytest.approx(0, abs=1e-6) and row["top_return"] < 0.02
@@ -58,7 +58,9 @@ def test_a_users_agent_is_scored_and_joins_the_others(tmp_path, capsys):
 @pytest.mark.parametrize(("size", "tasks"), [("smoke", 1), ("laptop", len(TASKS))])
 def test_four_agents_meet_every_task_but_in_a_smoke_test(size, tasks, tmp_path, capsys):
     assert main(["reproduce", "suite", "--size", size, "--list", "--json", "--out", str(tmp_path)]) == 0
-    assert len({cell["name"] for cell in json.loads(capsys.readouterr().out)["cells"]}) == 4 * tasks
+    assert len({cell["name"] for cell in json.loads(capsys.readouterr().out)["cells"]}) == 4 * tasks + (
+        size == "laptop"
+    )  # SlateQ
 
 
 @pytest.mark.parametrize(

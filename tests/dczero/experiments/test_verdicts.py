@@ -62,7 +62,7 @@ def test_every_claim_can_hold_and_can_fail(mean, verdict):
     records, episodes = {}, []
     size, random = SIZES["laptop"], np.random.default_rng(0)
     for cell in (cells := figure2.plan(size)):
-        returns = pd.DataFrame(np.array([[0], [100], *[[mean(cell)]] * 3]) + random.normal(size=(5, 16)))
+        returns = pd.DataFrame(np.array([[0], [100], *[[mean(cell)]] * 3]) + random.normal(0, 0.3, (5, 16)))
         policies = ["random", "myopic", "agent", "agent", "agent"]
         episodes.append(returns.rename(columns=str).assign(cell=cell.name, policy=policies))
         records[cell.name] = {"monitored_references": {"random": 0, "myopic": 100}}

@@ -51,7 +51,7 @@ def timed(spell):
 def assert_clean(log):
     assert list(log.users) == ["9", "10"] and log.user.tolist() == [0, 0, 0, 1, 1, 1]
     assert log.vocabulary[:5] == (("a1", "a2", "b1"), ("a", "b"), (0, 0, 1), ("right", "wrong"), ("shown",))
-    action, group, response, gap, first, _ = log.events
+    action, group, response, gap, first, *_ = log.events
     assert (action.tolist(), group.tolist()) == ([0, 2, 1, 0, 0, 2], [0, 1, 0, 0, 0, 1])
     assert (response.tolist(), first.tolist()) == ([1, 2, 0, 0, 1, 0], [True, False, False] * 2)
     # The median gap is 2.5 minutes.

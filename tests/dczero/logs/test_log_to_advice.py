@@ -213,7 +213,7 @@ def test_no_forecast_is_rosy_enough_to_pay_for_straying(monkeypatch):
     fit.arrays["counts"][0] = 1
     env = FitEnv(fit, {"0": 1})
     monkeypatch.setattr(
-        env.ensemble, "logits", lambda past, event: np.eye(2)[[0, 0]] * 20 * (event.action == 0)
+        env.ensemble, "logits", lambda past, event, gap: np.eye(2)[[0, 0]] * 20 * (event.action == 0)
     )
     assert env.reference_scores("myopic", env.first_past()).argmin() == 0
 
