@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -13,6 +14,7 @@ from jax.sharding import PartitionSpec as P
 from numpy.typing import ArrayLike
 
 from dczero.agent import BATCH_AXIS, Agent
+from dczero.company import COMPANY
 from dczero.diagnostics import diagnose
 from dczero.keys import Stream, stream_key
 from dczero.programs import Program
@@ -22,8 +24,10 @@ from dczero.trajectory import Trajectory
 from envs.dcmdp import Environment
 from envs.errors import InputError
 from envs.faults import first_fault, refuse_faults
+from envs.memory_limits import usable_cores
 
 SEED_AXIS = "seed"
+MOST_BATCHES = 4  # at once, since each takes memory
 Measures = dict[str, np.ndarray]
 
 
@@ -119,12 +123,27 @@ class Trainer:
         report: Callable[[int], None] | None = None,
     ) -> Measures:
         """`diagnose` of each episode, [seeds, episodes]. All seeds play the same episodes."""
-        batches = []
-        for first in range(0, episodes, self.episodes):
-            batches.append(self._play_batch(weights, np.full_like(self.seeds, seed), stream, first, True)[1])
-            if report:
-                report(min(first + self.episodes, episodes))
+
+        def play(first: int) -> Measures:
+            return self._play_batch(weights, np.full_like(self.seeds, seed), stream, first, True)[1]
+
+        batches, firsts, threads = [], range(0, episodes, self.episodes), self.batches_at_once()
+        pool = ThreadPoolExecutor(threads)
+        try:
+            # The first batch compiles.
+            for part in firsts[:1], firsts[1:]:
+                for batch in pool.map(play, part) if threads > 1 else map(play, part):
+                    batches.append(batch)
+                    if report:
+                        report(min(len(batches) * self.episodes, episodes))
+        finally:
+            pool.shutdown(cancel_futures=True)
         return jax.tree.map(lambda *parts: np.concatenate(parts, axis=1)[:, :episodes], *batches)
+
+    def batches_at_once(self) -> int:
+        """Of an evaluation. A batch is too small for two cores. Several devices must keep in step."""
+        is_one_cpu = self.seeds_take_turns and self.mesh.size == 1 and not COMPANY.get()
+        return min(usable_cores(), MOST_BATCHES) if is_one_cpu else 1
 
     def shapes(self) -> Learnt:
         return self.compiled_init.shapes(self.seeds, self._numbers)

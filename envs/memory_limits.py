@@ -1,4 +1,4 @@
-"""How much memory this process may use: the machine's, or less in a container or a scheduler's job."""
+"""The memory and the cores that this process may use: the machine's, or less in a container or a job."""
 
 import contextlib
 from collections.abc import Iterator
@@ -39,3 +39,9 @@ def _cgroup_limits() -> Iterator[int]:
                 # A group without a limit has no such file, or the word "max" in it.
                 with contextlib.suppress(OSError, ValueError):
                     yield int((root / folder / name).read_text())
+
+
+def usable_cores() -> int:
+    """Those that this process may use, which a scheduler limits."""
+    process = psutil.Process()
+    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1

@@ -11,14 +11,14 @@ import psutil
 
 from dczero.experiments.runner import CellState, Choose, one_at_a_time
 from dczero.experiments.sweep import SweepCell
-from envs.memory_limits import total_memory
+from envs.memory_limits import total_memory, usable_cores
 
 MEMORY_MARGIN = 1.5
 
 
 def as_room_allows(states: Sequence[CellState], jobs: int | None) -> Choose:
     """At most `jobs` at once. The default is one for each core."""
-    most, waiting = jobs or _cores(), [state for state in states if state.pending]
+    most, waiting = jobs or usable_cores(), [state for state in states if state.pending]
     if most == 1 or len({_cell(state).kind for state in waiting}) == len(waiting):
         return one_at_a_time
     for state in waiting:
@@ -45,9 +45,3 @@ def _fits(cell: SweepCell, others: Sequence[SweepCell], needs: dict[str, int]) -
 
 def _cell(state: CellState) -> SweepCell:
     return cast(SweepCell, state.cell)
-
-
-def _cores() -> int:
-    """Those that this process may use, which a scheduler limits."""
-    process = psutil.Process()
-    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1

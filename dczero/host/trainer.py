@@ -37,6 +37,10 @@ class HostTrainer(Trainer):
         episodes = jax.eval_shape(jax.vmap(self._blank_batch), self.shapes().weights)
         yield self.compiled_learn, (self.shapes(), episodes, self.seeds, counts, active, self._numbers)
 
+    def batches_at_once(self) -> int:
+        """There is one set of simulators."""
+        return 1
+
     def _play_batch(
         self, weights: Any, seeds: np.ndarray, stream: Stream, first: ArrayLike, active: ArrayLike
     ) -> tuple[Trajectory, Measures]:
