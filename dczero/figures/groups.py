@@ -127,7 +127,7 @@ def groups_csv(groups: Sequence[Group], axis: Axis = STEPS) -> str:
 
 def final_table(groups: Sequence[Group], axis: Axis = STEPS) -> tuple[list[str], list[list[str]]]:
     """The columns and rows for the terminal: each group's settings, and the end of its curve."""
-    rows, keys = [], _keys(groups)
+    rows, keys = [], [key for key in _keys(groups) if not _tuned_per_agent(key, groups)]
     for group in groups:
         settings = [setting_text(group.settings.get(key, "")) for key in keys]
         interval = f"± {group.half_width[-1]:.3g}" if group.seeds > 1 else "none"
