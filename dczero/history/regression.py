@@ -6,7 +6,7 @@ every array, where NumPy is quick. On a CPU, nothing is compiled for the size of
 
 import abc
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -28,7 +28,7 @@ class Term(abc.ABC):
     def __init_subclass__(cls) -> None:
         """So that a term can be an argument of a program."""
 
-        def rebuild(_: None, parts: Any) -> Self:
+        def rebuild(_: None, parts: Any) -> Term:
             vars(term := object.__new__(cls)).update(*parts)
             return term
 
