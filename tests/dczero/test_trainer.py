@@ -60,6 +60,13 @@ def test_a_seed_fixes_a_run_and_nothing_compiles_twice(caplog, request):
         assert caplog.text.count("Finished XLA compilation of jit(<lambda>") == 3
     assert first["value_loss"][0] != first["value_loss"][1]
     jax.tree.map(lambda a, b: np.testing.assert_array_equal(a, b[::-1]), first, swapped)
+
+    returns, weights = [], trainer.init().weights
+    for threads in 1, 3:
+        trainer.batches_at_once = lambda threads=threads: threads
+        returns.append(trainer.evaluate(weights, 5 * trainer.episodes - 1, Stream.TESTING)["return"])
+    np.testing.assert_array_equal(*returns)
+    assert len(np.unique(returns[0])) > 2
     assert all(part.is_deleted() for part in jax.tree.leaves(restored.state.replay) if part.size)
 
 
