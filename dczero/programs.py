@@ -14,7 +14,7 @@ from typing import Any, ClassVar, Protocol
 
 import jax
 
-from dczero.company import COMPANY
+from dczero.company import COMPANY, Company
 from envs.compiler_flags import quick_to_compile
 
 
@@ -48,14 +48,14 @@ class Program:
         self._builds: dict[Any, _Build] = {}
 
     def __call__(self, *arguments: Any) -> Any:
-        if self.is_shared and (company := COMPANY.get()):
+        if company := self.company:
             return company.call((self._identity, _signature(arguments)), self.function, arguments)
         return self.start(*arguments).result()(*arguments)
 
     @property
-    def is_shared(self) -> bool:
-        """Whether this thread's company makes its calls, and compiles for them."""
-        return bool(self._identity and COMPANY.get())
+    def company(self) -> Company | None:
+        """The one that makes this thread's calls, and compiles for them."""
+        return COMPANY.get() if self._identity else None
 
     def shapes(self, *arguments: Any) -> Any:
         """Of the results. The arguments may be shapes too."""

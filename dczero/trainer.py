@@ -1,5 +1,6 @@
 """Compiles any agent's acting and learning once, for all seeds and devices. Arrays start with [seeds]."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -76,13 +77,17 @@ class Trainer:
 
     def start_compiling(self, from_scratch: bool) -> None:
         """All that training needs then compiles side by side, and beside the caller's next steps."""
-        if from_scratch and not self.compiled_init.is_shared:
+        if self.compiled_play.company:
+            return
+        if from_scratch:
             self.compiled_init.start(self.seeds, self._numbers)
-        for program, arguments in () if self.compiled_play.is_shared else self.programs():
+        for program, arguments in self.programs():
             program.start(*arguments)
 
     def finish_compiling(self) -> None:
-        for program, arguments in () if self.compiled_play.is_shared else self.programs():
+        if self.compiled_play.company:
+            return
+        for program, arguments in self.programs():
             program.start(*arguments).result()
 
     def programs(self) -> Iterator[tuple[Program, tuple[Any, ...]]]:
@@ -128,16 +133,13 @@ class Trainer:
             return self._play_batch(weights, np.full_like(self.seeds, seed), stream, first, True)[1]
 
         batches, firsts, threads = [], range(0, episodes, self.episodes), self.batches_at_once()
-        pool = ThreadPoolExecutor(threads)
-        try:
-            # The first batch compiles.
-            for part in firsts[:1], firsts[1:]:
-                for batch in pool.map(play, part) if threads > 1 else map(play, part):
-                    batches.append(batch)
-                    if report:
-                        report(min(len(batches) * self.episodes, episodes))
-        finally:
-            pool.shutdown(cancel_futures=True)
+        with ThreadPoolExecutor(threads) as pool:
+            each = pool.map if threads > 1 else map
+            # The first batch compiles, so it plays alone.
+            for batch in itertools.chain([play(0)], each(play, firsts[1:])):
+                batches.append(batch)
+                if report:
+                    report(min(len(batches) * self.episodes, episodes))
         return jax.tree.map(lambda *parts: np.concatenate(parts, axis=1)[:, :episodes], *batches)
 
     def batches_at_once(self) -> int:

@@ -36,7 +36,7 @@ def test_every_command_in_the_manual_parses():
     text = "\n".join(page.read_text() for page in PAGES)
     blocks = "\n".join(re.findall(r"```(?:sh|bash)\n(.*?)```", text, re.DOTALL))
     lines = re.findall(r"^(?:\S.*&& )?(?:\.venv/bin/)?dczero (.*?)(?= &&|$)", blocks, re.MULTILINE)
-    assert len(lines) > 40
+    assert len(lines) > 50
     for line in lines:
         name, *words = shlex.split(line, comments=True)
         parser = argparse.ArgumentParser(prog=line)

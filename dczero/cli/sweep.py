@@ -53,11 +53,12 @@ def run(args: argparse.Namespace) -> int:
         )
     # A job array may have been sized for every combination.
     is_spare = args.cell in range(len(points), len(grid))
-    cells, choose = [SweepCell(point, folder) for point in points], None
     if args.together:
         from dczero.experiments.together import in_companies
 
         cells, choose = in_companies(points, folder, args.together)
+    else:
+        cells, choose = [SweepCell(point, folder) for point in points], None
     states = [] if is_spare else survey(cells, args.cell)
     if is_spare:
         say(f"There is nothing to do for --cell {args.cell}.")

@@ -1,7 +1,6 @@
 """A user's agent, by the manual's example, and a policy from outside."""
 
 import json
-import re
 import shutil
 from pathlib import Path
 
@@ -17,10 +16,10 @@ from dczero.rollout import play_episode
 from dczero.runs import building
 from dczero.templates import Template
 from envs import InputError, LogisticEnv, Observation, driver
+from tests.manual import examples
 
 ROOT = Path(__file__).parents[2]
-TUTORIAL = ROOT / "docs" / "tutorials" / "your-agent.md"
-EXAMPLE = re.search(r"```python\n(.*?)```", TUTORIAL.read_text(), re.DOTALL)[1]
+(EXAMPLE,) = examples("tutorials/your-agent.md")
 TRAIN = "train novelty agent.name=mine.py:Reinforce env.horizon=20 seeds=2 evaluation.every=6400".split()  # noqa: SIM905
 
 

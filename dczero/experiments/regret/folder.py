@@ -187,9 +187,8 @@ def stored_tables(folder: Path) -> dict[str, pd.DataFrame]:
 
 def _modules_file(agent: str, code: UserCode) -> tuple[str, bytes]:
     """The name and the content of the checksums of what a user's learner imports."""
-    return source_name(agent).replace(".py", ".json"), json.dumps(
-        modules_beside(code), sort_keys=True
-    ).encode()
+    checksums = json.dumps(modules_beside(code), sort_keys=True)
+    return source_name(agent).replace(".py", ".json"), checksums.encode()
 
 
 def source_name(agent: str) -> str:
