@@ -25,10 +25,10 @@ per_agent:
     learner: {consistency_weight: 10, reward_weight: 100, td_lambda: 0.99, value_weight: 300}
   ppo:
     agent.options:
-      clip: 0.2
-      context_weight: 1
-      discount: 0.99
-      entropy_weight: 0.01
-      gae_lambda: 0.95
-      learning_rate: 0.005
-      value_weight: 0.5
+      clip: 0.493
+      context_weight: 0.59
+      discount: 0.823
+      entropy_weight: 0.0279
+      gae_lambda: 0.884
+      learning_rate: 0.0188
+      value_weight: 2.25

@@ -25,10 +25,10 @@ per_agent:
     learner: {consistency_weight: 10, reward_weight: 100}
   ppo:
     agent.options:
-      clip: 0.0971
-      context_weight: 5.25
-      discount: 0.65
-      entropy_weight: 0.00276
-      gae_lambda: 0.695
-      learning_rate: 0.000892
-      value_weight: 1.64
+      clip: 0.064
+      context_weight: 2.52
+      discount: 0.99449
+      entropy_weight: 0.0061
+      gae_lambda: 0.862
+      learning_rate: 0.00161
+      value_weight: 0.236
