@@ -18,7 +18,19 @@ def plans_as_begun(folder: StudyFolder, plan: Callable[[Size], list[RunPlan]]) -
     candidates = [plan(size), plan(dataclasses.replace(size, deciding_seeds=size.most_seeds))]
     if hand_picked := {"figure2": _figure2, "ablations": _ablations}.get(folder.study):
         candidates.append(hand_picked(size))
+    candidates = [[_as_tuned_then(folder, each) for each in plans] for plans in candidates]
     return next((plans for plans in candidates if _fits(folder, plans)), candidates[0])
+
+
+def _as_tuned_then(folder: StudyFolder, plan: RunPlan) -> RunPlan:
+    """Release 2's searches chose other options for PPO, and a cell that has begun keeps them."""
+    record, run = folder.results.finished.get(plan.name), folder.path / RUNS / plan.name
+    if plan.contender != "ppo" or not (record or has_begun(run)):
+        return plan
+    options = record["settings"]["agent"]["options"] if record else stored_config(run).agent.options
+    if options == plan.config.agent.options:
+        return plan
+    return plan.with_overrides(*(f"agent.options.{key}={value}" for key, value in options.items()))
 
 
 def _figure2(size: Size) -> list[RunPlan]:

@@ -52,8 +52,9 @@ def test_the_shipped_tables_are_of_todays_settings_and_redraw(name, tmp_path, no
     assert main(["reproduce", name, "--size", "smoke", "--out", str(out)]) == 2
     assert main(["reproduce", name, "--out", str(out)]) == 0
     # A folder of release 1 would redraw too, with its own cells.
-    plans = importlib.import_module(f"dczero.experiments.training.{name}").plan(SIZES["laptop"])
-    assert pd.read_csv(out / "summary.csv").cell.tolist() == [plan.name for plan in plans]
+    module = importlib.import_module(f"dczero.experiments.training.{name}")
+    cells = module.STUDY.cells(StudyFolder(out, name, "laptop"))
+    assert [cell.plan for cell in cells] == module.plan(SIZES["laptop"])
     drawn = [{path.stem for path in figures} for figures in (out.glob("*.png"), out.glob("*.pdf"))]
     assert drawn[0] == drawn[1] == {path.stem for path in (SHIPPED / name).glob("*.png")}
     for table in (SHIPPED / name).glob("*.csv"):
@@ -82,6 +83,19 @@ def test_a_folder_with_ten_seeds_keeps_them(tmp_path):
     folder.prepare()
     folder.add(cell.name, *made_up(cell, None))
     assert [each.plan for each in figure2.STUDY.cells(folder)] == plans != figure2.plan(SIZES["laptop"])
+
+
+def test_cells_of_ppo_keep_the_options_that_they_were_begun_with(tmp_path):
+    folder, plans = StudyFolder(tmp_path, "figure2", "laptop"), on_ten_seeds(SIZES["laptop"])
+    finished, stopped, *waiting = (plan for plan in plans if plan.contender == "ppo")
+    finished, stopped = (plan.with_overrides("agent.options.clip=0.0786") for plan in (finished, stopped))
+    folder.prepare()
+    folder.add(finished.name, *made_up(finished, None))
+    with claim_folder(run := tmp_path / "runs" / stopped.name, "train"):
+        store(run, "config.yaml", dump_config(stopped.config), keep_copy=True)
+    cells = [cell for cell in figure2.STUDY.cells(folder) if cell.plan.contender == "ppo"]
+    assert [cell.plan.config for cell in cells] == [plan.config for plan in (finished, stopped, *waiting)]
+    assert [cell.status() for cell in cells[:3]] == ["finished", "started", "waiting"]
 
 
 @pytest.mark.parametrize("planner", [studies._figure2, figure2.plan])
