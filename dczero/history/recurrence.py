@@ -80,17 +80,23 @@ class Gru(Part):
         }
 
     def effect(self, weights: Any, state: Array, event: Input) -> tuple[Array, Array]:
-        goes_on = (event.step > 0)[..., None]
-        decays, added = gru_effect(
-            goes_on * state, dense(weights["drive"], event.vector), weights["recurrent"]
-        )
-        return goes_on * decays, added
+        return self._driven(weights, state, dense(weights["drive"], event.vector), event.step)
 
     def scan(self, weights: Any, state: Array, events: Input) -> Array:
-        return jax.lax.scan(lambda state, event: (self.step(weights, state, event),) * 2, state, events)[1]
+        def step(state: Array, event: tuple[Array, Array]) -> tuple[Array, Array]:
+            decays, added = self._driven(weights, state, *event)
+            return (decays * state + added,) * 2
+
+        # What does not need the state is one large product, outside the loop.
+        return jax.lax.scan(step, state, (dense(weights["drive"], events.vector), events.step))[1]
 
     def read(self, weights: Any, state: Array, step: Array) -> Array:
         return state
+
+    def _driven(self, weights: Any, state: Array, drive: Array, step: Array) -> tuple[Array, Array]:
+        goes_on = (step > 0)[..., None]
+        decays, added = gru_effect(goes_on * state, drive, weights["recurrent"])
+        return goes_on * decays, added
 
 
 def gru_effect(state: Array, drive: Array, recurrent: Array) -> tuple[Array, Array]:
