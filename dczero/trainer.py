@@ -1,9 +1,10 @@
 """Compiles any agent's acting and learning once, for all seeds and devices. Arrays start with [seeds]."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -81,14 +82,17 @@ class Trainer:
             return
         if from_scratch:
             self.compiled_init.start(self.seeds, self._numbers)
-        for program, arguments in self.programs():
-            program.start(*arguments)
+        _ = self._compiling
 
     def finish_compiling(self) -> None:
-        if self.compiled_play.company:
-            return
-        for program, arguments in self.programs():
-            program.start(*arguments).result()
+        if not self.compiled_play.company:
+            for compiling in self._compiling:
+                compiling.result()
+
+    @functools.cached_property
+    def _compiling(self) -> list[Future]:
+        """Kept, since it can take a trace of the agent to find the shapes."""
+        return [program.start(*arguments) for program, arguments in self.programs()]
 
     def programs(self) -> Iterator[tuple[Program, tuple[Any, ...]]]:
         """Playing and learning, each with the shapes of its arguments."""
