@@ -155,12 +155,14 @@ def test_the_shipped_agents_keep_to_the_mask_and_learn(agent):
     assert metrics.eval_return.iloc[-1] != metrics.eval_return[0] and metrics.step.iloc[-1] >= 600
 
 
-def test_nothing_compiles_after_the_first_iteration(caplog):
+def test_nothing_is_traced_or_compiled_after_the_first_iteration(caplog):
     trainer = dczero.Run("whole")._trainer
+    trainer.finish_compiling()
     learnt = trainer.iterate(trainer.init(), 0)[0]
     with jax.log_compiles():
         for iteration in range(1, 4):
+            trainer.finish_compiling()  # as the training loop does
             learnt = trainer.iterate(learnt, iteration, [True, iteration != 2])[0]
-        assert "ompil" not in caplog.text
+        assert not re.search("ompil|tracing", caplog.text)
         jax.jit(lambda: 0)()
-        assert "ompil" in caplog.text
+        assert "ompil" in caplog.text and "tracing" in caplog.text
