@@ -66,7 +66,8 @@ class Program:
         build = self._build(arguments)
         if build.compiled is None:
             compiler = ThreadPoolExecutor(1)
-            build.compiled = compiler.submit(build.traced.lower().compile, cpu_options(self._runs_briefly))
+            options = compiler_options(self._runs_briefly)
+            build.compiled = compiler.submit(build.traced.lower().compile, options)
             compiler.shutdown(wait=False)
         return build.compiled
 
@@ -110,10 +111,10 @@ def remembered(identity: str | None, trace: Callable[[], Any]) -> Any:
     return found
 
 
-def cpu_options(runs_briefly: bool) -> dict[str, Any]:
-    """Our programs are hundreds of small loops. These compile them in 40% of the time, and as well."""
+def compiler_options(runs_briefly: bool) -> dict[str, Any]:
+    """Our programs are hundreds of small loops. A CPU compiles them with these in 40% of the time."""
     if jax.default_backend() != "cpu":
-        return {}
+        return quick_to_compile() if jax.default_backend() == "gpu" else {}
     options = {
         "xla_backend_optimization_level": int(not runs_briefly),
         "xla_llvm_disable_expensive_passes": True,

@@ -17,9 +17,12 @@ def pytest_configure(config):
         os.environ["JAX_COMPILATION_CACHE_DIR"] = os.path.join(folder, "compiled")
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
         os.environ |= {"JAX_TRACEBACK_IN_LOCATIONS_LIMIT": "0", "FLAX_PROFILE": "0"}
+        # Many tests call the parts below the entry points, which would ask for this themselves.
+        os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
         # The tests' programs are small, so compiling them takes far longer than running them.
         flags = [
             "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes",
+            "--xla_gpu_autotune_level=0 --xla_gpu_enable_triton_gemm=false",
             os.environ.get("XLA_FLAGS", ""),
         ]
         if metadata.version("jaxlib").startswith("0.10."):

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from dczero.agents.muzero.agent import MuZeroAgent
-from dczero.programs import cpu_options
+from dczero.programs import compiler_options
 from envs.model_file import SHIPPED
 
 from .rows import Row, row
@@ -37,7 +37,7 @@ def skipped(name: str, peer: str) -> Row:
 
 def run_peer(peer: str, argument: dict[str, Any]) -> dict[str, Any]:
     """It gets the compiler's options that we use, and no cache."""
-    flags = " ".join(f"--{name}={str(value).lower()}" for name, value in cpu_options(False).items())
+    flags = " ".join(f"--{name}={str(value).lower()}" for name, value in compiler_options(False).items())
     variables = {
         "XLA_FLAGS": flags,
         "PYTHONPATH": str(Path(__file__).parents[2]),

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from dczero.agents.muzero.agent import MuZeroAgent
 from dczero.agents.muzero.memory import plant_root
 from dczero.agents.muzero.search import decide
-from dczero.programs import cpu_options
+from dczero.programs import compiler_options
 
 from .rows import Row, row
 from .trainers import in_turns, new_trainer
@@ -50,7 +50,7 @@ def search_against_networks() -> list[Row]:
                     lambda each: jax.vmap(move, (None, 0, 0))(weights, *each), (keys, memories)
                 )
 
-        program = jax.jit(moves, compiler_options=cpu_options(False))
+        program = jax.jit(moves, compiler_options=compiler_options(False))
         return lambda: program(weights, keys, memories)
 
     tree, alone = in_turns([compiled(with_tree), compiled(without_tree)], 51)

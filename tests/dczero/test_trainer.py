@@ -80,7 +80,8 @@ def test_the_training_step_lowers_for_cuda_and_tpu_at_full_precision(name, monke
         flat = jax.jit(
             lambda *leaves, f=program.function, tree=tree: jax.tree.leaves(f(*tree.unflatten(leaves)))
         )
-        module = jax.export.export(flat, platforms=["cuda", "tpu"])(*leaves).mlir_module()
+        with jax.default_matmul_precision("default"):
+            module = jax.export.export(flat, platforms=["cuda", "tpu"])(*leaves).mlir_module()
         products = [line for line in module.splitlines() if "stablehlo.dot_general" in line]
         assert products and all("HIGHEST" in line for line in products)
         assert "callback" not in module

@@ -110,7 +110,8 @@ def test_the_loop_lowers_for_gpus_and_tpus_in_full_precision(kind):
     mesh = Mesh(jax.local_devices()[:1], "seeds")
     runs = start_runs.eval_shape(learner, np.arange(4), EPISODES, mesh)
     export = jax.export.export(advance_runs, platforms=("cuda", "tpu"))
-    text = export(learner, evaluator, np.int32(0), np.int32(1), runs, mesh).mlir_module()
+    with jax.default_matmul_precision("default"):
+        text = export(learner, evaluator, np.int32(0), np.int32(1), runs, mesh).mlir_module()
     products = [line for line in text.splitlines() if "stablehlo.dot_general" in line]
     assert products and all("[HIGHEST, HIGHEST]" in line for line in products)
     assert "callback" not in text and "f64" not in text
