@@ -6,7 +6,6 @@ import signal
 import struct
 import time
 
-import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -70,10 +69,6 @@ def rename_model(folder, path):
 
 
 def assert_same_run(folder, other):
-    if jax.default_backend() != "cpu":  # a GPU sums in another order each time, and learning spreads that
-        one, two = ([event[:2] for event in logged_events(each)] for each in (folder, other))
-        assert one == two
-        return
     for name in "metrics.csv", "results.json", "weights.npz":
         assert (folder / name).read_bytes() == (other / name).read_bytes(), name
     assert logged_events(folder) == logged_events(other)
