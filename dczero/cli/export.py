@@ -19,16 +19,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         type=str.lower,
         choices=("cpu", "cuda", "rocm", "tpu"),
-        help="where the file is to run; give it once for each (default: cpu)",
+        help="where the file is to run; give it once for each (default: cpu, and this machine's accelerator)",
     )
 
 
 def run(args: argparse.Namespace) -> None:
     run_folder.stored_config(args.folder)
 
+    from dczero.runs.export_file import export_platforms
     from dczero.runs.trained import Run
 
-    path, platforms = args.out or args.folder / "policy.npz", list(dict.fromkeys(args.platform or ["cpu"]))
+    path, platforms = args.out or args.folder / "policy.npz", export_platforms(args.platform)
     with contextlib.redirect_stdout(sys.stderr):
         trained = Run(args.folder)
         trained.export(path, args.run_seed, platforms)

@@ -20,6 +20,11 @@ from envs.user_code import users_code
 FORMAT_VERSION = 1
 
 
+def export_platforms(asked: Sequence[str] | None) -> list[str]:
+    """JAX runs a program on an accelerator if it has one, so by default the file must hold that one's too."""
+    return list(dict.fromkeys(asked or ["cpu", jax.export.default_export_platform()]))
+
+
 def write_export(path: Path, server: Server, env: Environment, platforms: Sequence[str]) -> None:
     if path.exists() and not _is_export(path):
         raise InputError(f"{path} exists, and is no exported policy; choose another --out")

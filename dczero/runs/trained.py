@@ -29,7 +29,7 @@ from dczero.runs.compile_cache import use_compilation_cache
 from dczero.runs.env_building import GYMNASIUM_KEYS, build_env
 from dczero.runs.env_source import OBJECT, EnvObject, is_gymnasium, kept_code, kept_source, named_after
 from dczero.runs.estimating import estimate_with
-from dczero.runs.export_file import write_export
+from dczero.runs.export_file import export_platforms, write_export
 from dczero.runs.formats.agents import as_stored
 from dczero.runs.launch import Launch
 from dczero.runs.memory import check_memory
@@ -217,9 +217,11 @@ class Run:
         """The same agent as a pure function for many users at once."""
         return Server(self._trainer.agent, self._weights_of(seed), self._trainer.env)
 
-    def export(self, path: str | Path, seed: int | None = None, platforms: Sequence[str] = ("cpu",)) -> None:
+    def export(
+        self, path: str | Path, seed: int | None = None, platforms: Sequence[str] | None = None
+    ) -> None:
         """`dczero export`: writes the server to a file that runs without this package."""
-        write_export(Path(path).expanduser(), self.server(seed), self._env, platforms)
+        write_export(Path(path).expanduser(), self.server(seed), self._env, export_platforms(platforms))
 
     def predicted(self, episodes: int, seed: int, simulations: int | None) -> dict[str, Any]:
         """For a run in a fit, the entry `predicted` of `evaluate`. For any other, nothing."""

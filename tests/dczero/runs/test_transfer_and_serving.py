@@ -281,6 +281,13 @@ def test_users_at_different_steps_share_a_batch_and_a_bad_row_is_refused(slates,
     np.testing.assert_allclose(memory["agent.total"], tastes("run/weights.npz")[1] - 1, rtol=1e-6)
 
 
+def test_an_export_runs_on_the_machine_that_wrote_it(slates, tmp_path, monkeypatch):
+    monkeypatch.setattr(jax.export, "default_export_platform", lambda: "cuda")
+    for asked, held in ([], ("cpu", "cuda")), (["--platform", "TPU"], ("tpu",)):
+        assert main(["export", str(slates[0].folder), "--out", "policy.npz", *asked]) == 0
+        assert jax.export.deserialize(bytearray(np.load("policy.npz")["program"])).platforms == held
+
+
 def test_a_run_on_an_object_needs_it_again_and_survives_a_callback(capsys):
     exec(
         examples("experiments.md", "Objects and callbacks")[0].replace('"ppo"', '"agent.py:Drifter"'),
