@@ -180,7 +180,7 @@ def _table(name: str, value: Any, horizon: int, letters: str, shape: tuple[int, 
     if array.shape != (horizon, *shape):
         raise InputError(
             f"{name} must have shape [{']['.join(letters)}] = {list(shape)}, with or without a leading "
-            f"axis of H = {horizon}; got {list(array.shape)}"
+            f"axis of H = {horizon}; got {list(array.shape)}. The shape of reward sets S, A and X"
         )
     return array
 

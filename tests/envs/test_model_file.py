@@ -110,6 +110,11 @@ JUNK = st.recursive(
 )
 
 
+def test_a_reward_of_other_sizes_than_the_rest_is_named(tmp_path):
+    with pytest.raises(InputError, match=r"transition must have shape .* reward sets S"):
+        load(tmp_path, MODEL | {"reward": [[[0, 0]]]})
+
+
 @settings(seeded, max_examples=200)
 @given(key=st.sampled_from(sorted(load_model("two_moods").to_document())), value=JUNK)
 def test_any_value_gives_a_sound_model_or_names_its_key(tmp_path_factory, key, value):
