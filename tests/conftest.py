@@ -23,6 +23,7 @@ def pytest_configure(config):
         flags = [
             "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes",
             "--xla_gpu_autotune_level=0 --xla_gpu_enable_triton_gemm=false",
+            "--xla_gpu_deterministic_ops=true",  # resumed runs are compared byte for byte
             os.environ.get("XLA_FLAGS", ""),
         ]
         if metadata.version("jaxlib").startswith("0.10."):

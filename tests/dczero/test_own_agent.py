@@ -110,7 +110,8 @@ def test_an_outside_policy_is_paired_with_the_references_and_keeps_a_memory():
     same = dczero.evaluate(
         lambda memory, seen, key: (jnp.where(seen.shared[0], 0, 2), memory), env, episodes=40
     )
-    assert same["leads"]["slow_in_bends"] == 0 and same["lead_intervals"]["slow_in_bends"] == [0, 0]
+    lead = [same["leads"]["slow_in_bends"], *same["lead_intervals"]["slow_in_bends"]]
+    assert lead == pytest.approx([0, 0, 0], abs=1e-5)  # two programs, which a GPU rounds differently
 
     def in_python(steps, seen, key):
         steps.append(int(seen.step))

@@ -101,8 +101,9 @@ def test_a_containers_limit_counts(membership, limit_file, tmp_path, monkeypatch
     monkeypatch.setattr(memory_limits, "_MEMBERSHIP", tmp_path / "self")
     monkeypatch.setattr(memory_limits, "_CGROUPS", tmp_path)
     assert memory_limits.total_memory() == 10**9
-    assert main(["train", "debug", "learner.replay_episodes=1e6", "--out", str(tmp_path / "run")]) == 2
-    assert "a device has 1.0 GB" in capsys.readouterr().err
+    if jax.default_backend() == "cpu":  # an accelerator holds the replay in its own memory
+        assert main(["train", "debug", "learner.replay_episodes=1e6", "--out", str(tmp_path / "run")]) == 2
+        assert "a device has 1.0 GB" in capsys.readouterr().err
     assert main(["regret", "regret", "episodes=5e6", "--out", str(tmp_path / "run")]) == 2
     assert "GB are free" in capsys.readouterr().err
 
