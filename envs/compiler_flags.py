@@ -34,7 +34,7 @@ def quick_to_compile() -> dict[str, Any]:
     """Options for programs of many small loops. A device ignores those of another kind."""
     # More parts than cores only add work, to compiling and to every later load.
     options: dict[str, Any] = {"xla_cpu_parallel_codegen_split_count": min(os.cpu_count() or 1, 32)}
-    # A GPU would compile and time many kernels for each product, and ours are too small to repay that.
+    # A GPU would compile and time many kernels for each product, which doubles the time of a short run.
     options |= {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
     # Later versions of jaxlib have dropped this option.
     options |= (
