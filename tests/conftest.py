@@ -14,7 +14,10 @@ def pytest_configure(config):
     if "PYTEST_XDIST_WORKER" not in os.environ:
         folder = os.environ["DCZERO_CACHE"] = tempfile.mkdtemp(prefix="dczero-tests-")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
-        os.environ["JAX_COMPILATION_CACHE_DIR"] = os.path.join(folder, "compiled")
+        # Name a folder of your own to keep the compiled programs from one run of the tests to the next.
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = os.environ.get(
+            "DCZERO_TEST_PROGRAMS", os.path.join(folder, "compiled")
+        )
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
         os.environ |= {"JAX_TRACEBACK_IN_LOCATIONS_LIMIT": "0", "FLAX_PROFILE": "0"}
         # Many tests call the parts below the entry points, which would ask for this themselves.
