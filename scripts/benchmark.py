@@ -45,6 +45,7 @@ MEASUREMENTS = {
     "embed": ("ratings", "measure"),
     "fit-cloze": ("logs", "cloze"),
     "fit": ("logs", "million_rows"),
+    "fit-large": ("logs", "hundred_million_rows"),
     "estimate": ("logs", "million_estimated"),
     "accelerator": ("accelerator", "check_device"),
 }

@@ -41,6 +41,16 @@ def encoded(features: Sequence[Feature], columns: Sequence[Column]) -> np.ndarra
     )
 
 
+def category_hashes(features: Sequence[Feature], columns: Sequence[Column]) -> np.ndarray | None:
+    """[N, C], of the features that are no numbers. They tell all values apart, and are alike in every log."""
+    hashes = [
+        pd.util.hash_array(_categories(column).to_numpy(object))[column.codes]
+        for feature, column in zip(features, columns, strict=False)
+        if feature.scale is None
+    ]
+    return np.column_stack(hashes) if hashes else None
+
+
 def _find_feature(column: Column, say: Callable[[str], None]) -> Feature:
     names, counts = _categories(column), np.bincount(column.codes)
     is_gap = np.asarray(names.isin(["", "none"]))
@@ -54,7 +64,10 @@ def _find_feature(column: Column, say: Callable[[str], None]) -> Feature:
         return Feature(column.name, ("",) * bool(is_gap.any()), (float(centre), float(size)))
     rows = pd.Series(counts).groupby(names).sum().sort_values(ascending=False, kind="stable")
     if len(rows) > MOST_LEVELS:
-        say(f"{column.name!r} has {len(rows):,} categories; all but the {MOST_LEVELS} commonest count as one")
+        say(
+            f"{column.name!r} has {len(rows):,} categories; the simulator tells the {MOST_LEVELS} commonest "
+            "apart, and effects and estimates allow for all"
+        )
     return Feature(column.name, tuple(sorted(rows.index[:MOST_LEVELS])), None)
 
 
@@ -68,10 +81,7 @@ def _plain_numbers(column: Column) -> Column:
 
 def _categories(column: Column) -> pd.Index:
     """Of the distinct texts. A gap is the category ""."""
-    if len(column.texts) > 10_000:  # too many to be spelt with care, and slow
-        names = column.texts.str.strip().str.casefold()
-    else:
-        names = column.texts.map(plain_name)
+    names = column.texts.map(plain_name)
     return names.where(~names.isin(_GAPS), "")
 
 

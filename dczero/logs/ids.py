@@ -1,6 +1,7 @@
 """A log's columns of ids, as names in order and each row's place among them."""
 
-from collections.abc import Callable
+import unicodedata
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -12,14 +13,39 @@ from envs.tables.reading import Column
 
 Say = Callable[[str], None]
 _NAMES = {"none", "-", "?"}  # that an action or a response may well have
+_SLIGHTLY = "letter case or punctuation only"
+_NARROW = {wide: unicodedata.normalize("NFKC", chr(wide)) for wide in (0x3000, *range(0xFF01, 0xFF5F))}
 
 
 def read_ids(column: Column, role: str, say: Say) -> tuple[list[str], np.ndarray]:
+    if role == "action":
+        column = _in_one_width(column)
     ids, places = ordered_ids(column, NO_ID - _NAMES if role == "action" else NO_ID | {"na"})
     _refuse_blanks(column, places < 0, f"names no {role}; fill in or remove such rows")
-    if ids.dtype == object and (twins := column.texts.str.casefold().duplicated()).any():
-        say(f"warning: {column.where(twins)} differs from another {role} in letter case only; they stay two")
+    if ids.dtype == object:
+        spellings = pd.DataFrame({"id": places, "bare": column.texts.map(_bare)})
+        if (twins := spellings.bare.duplicated() & ~spellings.id.duplicated()).any():
+            say(f"warning: {column.where(twins)} differs from another {role} in {_SLIGHTLY}; they stay two")
     return [str(each) for each in ids], places[column.codes]
+
+
+def mention_twins(new: Sequence[str], known: Sequence[str], say: Say) -> None:
+    """Of actions that a fit lacks."""
+    alike = set(map(_bare, known))
+    if twin := next((name for name in new if _bare(name) in alike), None):
+        say(
+            f"warning: {twin[:40]!r} differs from an action of the fit in {_SLIGHTLY}; it counts as a new one"
+        )
+
+
+def _in_one_width(column: Column) -> Column:
+    """An East Asian keyboard types wide letters. Where a name comes both ways, the narrow one is kept."""
+    narrow = column.texts.str.translate(_NARROW)
+    return column._replace(texts=column.texts.where(~narrow.isin(column.texts), narrow))
+
+
+def _bare(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).casefold().strip(" .,;:!?'\"。") or name
 
 
 def read_responses(column: Column, blank: str | None, say: Say) -> tuple[list[str], np.ndarray]:
@@ -35,6 +61,10 @@ def read_responses(column: Column, blank: str | None, say: Say) -> tuple[list[st
     if (unclear := column.texts.str.fullmatch(r"[1-9]\d{0,2}\.000") & plain.duplicated(keep=False)).any():
         raise InputError(
             f"{column.where(unclear)} could have thousands or decimals; write every response one way"
+        )
+    if (twins := plain.map(_bare).duplicated() & ~plain.duplicated()).any():
+        say(
+            f"warning: {column.where(twins)} differs from another response in punctuation only; they stay two"
         )
     names = in_order(set(plain))
     return names, pd.Index(names).get_indexer(plain)[column.codes]

@@ -24,6 +24,7 @@ class Log:
     items: np.ndarray | None = None  # [A, P], the actions' features
     now: pd.DataFrame | None = None  # the features of the present, by the place of a user who has them
     slate: np.ndarray | None = None  # [N], the same number for the rows that were shown together
+    categories: np.ndarray | None = None  # [N, C], a hash of the value of each feature that is no number
 
     def __len__(self) -> int:
         return len(self.user)
@@ -52,9 +53,8 @@ class Log:
         return np.diff(np.flatnonzero(self.events.first), append=len(self))
 
     def rows(self, index: np.ndarray | slice) -> Self:
-        each = {
-            name: getattr(self, name) for name in ("events", "user", "time", "propensity", "amount", "slate")
-        }
+        names = "events", "user", "time", "propensity", "amount", "slate", "categories"
+        each = {name: getattr(self, name) for name in names}
         return dataclasses.replace(self, **take(each, index))
 
     def at_most(self, rows: int) -> Self:

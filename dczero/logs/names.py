@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 
 from envs.errors import InputError, suggestion
 
-_NUMBER = re.compile(r"[-+]?(?![1-9]\d{0,2},\d{3}$)(0|[1-9]\d{0,14})([.,]\d+)?")  # not 1,000
+# Not 1,000, which may have thousands.
+_NUMBER = re.compile(r"[-+]?(?![1-9]\d{0,2},\d{3}$)(0|[1-9]\d{0,14})([.,]\d+)?(e[-+]\d\d)?")
 
 
 def plain_name(text: str) -> str:

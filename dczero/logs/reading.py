@@ -2,29 +2,31 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from dczero.history.events import Events, take
 from dczero.logs.amounts import class_names, find_edges, read_amounts
-from dczero.logs.columns import MAX_ACTIONS, MAX_PAIRS, MAX_RESPONSES, MAX_ROWS, LogColumns
-from dczero.logs.features import encoded, find_features
+from dczero.logs.columns import MAX_ACTIONS, MAX_PAIRS, MAX_RESPONSES, LogColumns
+from dczero.logs.features import category_hashes, encoded, find_features
 from dczero.logs.fit_file import Vocabulary
-from dczero.logs.ids import Say, is_blank, read_groups, read_ids, read_responses
+from dczero.logs.ids import Say, is_blank, mention_twins, read_groups, read_ids, read_responses
 from dczero.logs.items import Items, read_items
 from dczero.logs.log import Log
 from dczero.logs.names import find_names, no_such_name, plain_id, plain_name
+from dczero.logs.parts import Files, Table, sampled_table, table_parts
 from dczero.logs.sequence import in_sequence
 from dczero.logs.slates import read_slates, refuse_uneven_features, slates_in_sequence
 from dczero.logs.times import read_times
 from envs.errors import InputError
 from envs.tables.cells import read_numbers
-from envs.tables.files import File, files_in
-from envs.tables.reading import Column, read_table
+from envs.tables.files import files_in
+from envs.tables.reading import Column
 
 Source: TypeAlias = pd.DataFrame | str | Path | Iterable[str | Path]
 _COUNTED = {
@@ -49,57 +51,120 @@ def read_log(
 ) -> Log:
     """With the `vocabulary` of another log, ids that it lacks get the numbers that follow its own.
 
+    Of a log past the limit on rows, a sample of whole users is read.
     A *question* is a row without action and response. It gives a user's features of the present.
     """
-    files = files_of(source)
-    table = read_table(files, columns, MAX_ROWS)
-    count = len(table["action"].codes)
+    files = files_of(source, say)
+    table, rows = sampled_table(files, columns, say)
+    sampled = {"sampled_from": rows} if rows > len(table["action"].codes) else {}
+    log = _log_of(table, columns, say, vocabulary, has_questions, given, items)
+    _say_counts(log.reading, columns, say)
+    return dataclasses.replace(log, reading=_origin(files) | log.reading | sampled)
+
+
+def read_log_parts(
+    source: Source, columns: LogColumns, say: Say, vocabulary: Vocabulary, has_questions: bool = False
+) -> Iterator[Log]:
+    """A log of any size, some whole users at a time. Each part numbers new ids and users by itself."""
+    files = files_of(source, say)
+    origin: dict[str, Any] = {}
+    counts: Counter[str] = Counter()
+    said = set()
+
+    def say_once(remark: str) -> None:
+        kind = remark.rpartition("'")[2]  # what follows its example
+        if kind not in said:
+            said.add(kind)
+            say(remark)
+
+    for table in table_parts(files, columns):
+        log = _log_of(table, columns, say_once, vocabulary, has_questions)
+        table.clear()
+        counts.update(log.reading)
+        origin = origin or _origin(files)
+        yield dataclasses.replace(log, reading=origin | log.reading)
+    _say_counts(counts, columns, say)
+
+
+def files_of(source: Any, say: Say = lambda _: None) -> Files:
+    if isinstance(source, pd.DataFrame):
+        return source
+    paths = [source] if isinstance(source, str | Path) else source
+    files = {
+        (file.path.resolve(), file.member): file
+        for path in paths
+        for file in files_in(Path(path).expanduser(), say)
+    }
+    if not files:
+        raise InputError("name at least one file as the log")
+    return list(files.values())
+
+
+class _Before(NamedTuple):
+    """What is known of each row before its action."""
+
+    user: np.ndarray
+    covariates: np.ndarray | None
+    categories: np.ndarray | None
+
+
+def _log_of(
+    table: Table,
+    columns: LogColumns,
+    say: Say,
+    vocabulary: Vocabulary | None,
+    has_questions: bool,
+    given: Sequence[str] = (),
+    items: Source | None = None,
+) -> Log:
     if vocabulary and bool(vocabulary.positions) != bool(columns.slate):
         raise InputError(
             f"the fit is of {'slates' if vocabulary.positions else 'single actions'}, so this log must be too"
         )
-    who = "user" if columns.user else "slate"
-    users, user = read_ids(table[who], who, say) if who in table else _row_numbers(count)
+    if owner := next((role for role in ("user", "slate") if role in table), None):
+        users, user = read_ids(table[owner], owner, say)
+    else:
+        user = np.arange(len(table["action"].codes))
+        users = [str(number + 1) for number in range(len(user))]
     shown = [table.pop(f"feature {name}") for name in dict.fromkeys(columns.features)]
     features = vocabulary.features if vocabulary else find_features(shown, say)
-    covariates = encoded(features, shown) if shown else None
-    asks = is_blank(table["action"]) & is_blank(table["response"]) if has_questions else np.zeros(1, bool)
-    if not asks.any():
-        log = _in_order(table, columns, users, user, covariates, say, given, vocabulary, items)
-        known = log.vocabulary._replace(features=features)
-        return dataclasses.replace(log, vocabulary=known, reading=_origin(files) | log.reading)
+    before = _Before(user, encoded(features, shown) if shown else None, category_hashes(features, shown))
 
-    assert vocabulary
+    now = None
+    if has_questions and (asks := is_blank(table["action"]) & is_blank(table["response"])).any():
+        assert vocabulary
+        now = pd.DataFrame(take(before, asks).covariates, user[asks])
+        past = _past_of_questions(table, user, asks)
+        before = take(before, past)
+        if not past.any():
+            none = before.user
+            events = Events(none, none, none, np.ones(0, np.float32), np.ones(0, bool), before.covariates)
+            events = events._replace(position=none) if columns.slate else events
+            return Log(events, none, np.array(users, object), vocabulary, {}, None, now=now)
+        table = {role: column.of_rows(past) for role, column in table.items()}
+    log = _in_order(table, columns, users, before, say, given, vocabulary, items)
+    return dataclasses.replace(log, vocabulary=log.vocabulary._replace(features=features), now=now)
+
+
+def _past_of_questions(table: Table, user: np.ndarray, asks: np.ndarray) -> np.ndarray:
+    """[N]: the rows that are no questions. A question may name its episode, and a new one has no past."""
     if (again := asks & pd.Series(np.where(asks, user, -1)).duplicated().to_numpy()).any():
         raise InputError(
             f"{table['action'].at(int(again.argmax()))} is the user's second row without an action"
         )
-    now = pd.DataFrame(None if covariates is None else covariates[asks], user[asks])
-    kept = ~asks
-    if "episode" in table:  # a question may name its episode, and a new one has no past
-        episode, asked_in = table["episode"].codes, np.full(len(users), -1)
-        asked_in[user[asks]] = np.where(is_blank(table["episode"]), -1, episode)[asks]
-        kept &= (asked_in[user] < 0) | (asked_in[user] == episode)
-    user, covariates = take((user, covariates), kept)
-    if not kept.any():
-        nothing = Events(user, user, user, np.ones(0, np.float32), np.ones(0, bool), covariates)
-        nothing = nothing._replace(position=user) if columns.slate else nothing
-        return Log(nothing, user, np.array(users, object), vocabulary, {}, None, now=now)
-    table = {role: column.of_rows(kept) for role, column in table.items()}
-    log = _in_order(table, columns, users, user, covariates, say, given, vocabulary, items)
-    return dataclasses.replace(log, now=now)
-
-
-def _row_numbers(count: int) -> tuple[list[str], np.ndarray]:
-    return [str(number + 1) for number in range(count)], np.arange(count)
+    if "episode" not in table:
+        return ~asks
+    episode = table["episode"].codes
+    asked_in = np.full(user.max() + 1, -1)
+    asked_in[user[asks]] = np.where(is_blank(table["episode"]), -1, episode)[asks]
+    return ~asks & ((asked_in[user] < 0) | (asked_in[user] == episode))
 
 
 def _in_order(
-    table: dict[str, Column],
+    table: Table,
     columns: LogColumns,
     users: list[str],
-    user: np.ndarray,
-    covariates: np.ndarray | None,
+    before: _Before,
     say: Say,
     given: Sequence[str],
     vocabulary: Vocabulary | None,
@@ -108,23 +173,25 @@ def _in_order(
     actions, action = read_ids(table["action"], "action", say)
     offered = Items(actions, (), None)
     if items is not None:
-        offered = read_items(files_of(items), columns.action, actions, say)
+        offered = read_items(files_of(items, say), columns.action, actions, say)
     actions = offered.actions
     episodes, episode = read_ids(table["episode"], "episode", say) if "episode" in table else ([""], 0)
-    amount, edges = None, vocabulary.edges if vocabulary else ()
+    amount = None
+    edges = vocabulary.edges if vocabulary else ()
     if columns.numeric:
         amount = read_amounts(table["response"], columns.blank)
         edges = edges or find_edges(amount)
-        responses, response = class_names(edges), np.searchsorted(edges, amount)
+        responses = class_names(edges)
+        response = np.searchsorted(edges, amount)
     else:
         responses, response = read_responses(table["response"], columns.blank, say)
     groups, group_of = read_groups(table.get("group"), actions, action, say)
     propensity = _propensities(table["propensity"]) if "propensity" in table else None
     times = read_times(table["time"], columns.time_format) if "time" in table else None
-    names = pd.util.hash_array(np.array(users, object))[user]
+    names = pd.util.hash_array(np.array(users, object))[before.user]
     exact = response if amount is None else amount
     rows = pd.DataFrame(
-        {"user": user, "episode": episode, "action": action, "response": exact, "name": names}
+        {"user": before.user, "episode": episode, "action": action, "response": exact, "name": names}
     )
     positions: tuple[str, ...] = ()
     slate = position = None
@@ -133,8 +200,6 @@ def _in_order(
     order, first, gap, counts, restarts, doubt = (slates_in_sequence if columns.slate else in_sequence)(
         table, rows, times, episodes, vocabulary and vocabulary.restarts
     )
-    for key in (key for key in _COUNTED if counts[key]):
-        say(f"{(_COUNTED | (_OF_SLATES if columns.slate else {}))[key]}: {counts[key]:,}")
     if columns.slate:
         slate, position = rows.loc[order, ["slate", "position"]].to_numpy(np.int32).T
     if (known := vocabulary) is None:
@@ -152,39 +217,36 @@ def _in_order(
         _renumbered(groups, known.groups, plain_name)[group_of] if groups else group_of + len(known.groups)
     )
     is_known = places < len(known.actions)
+    if not is_known.all():
+        mention_twins(
+            [name for name, seen in zip(actions, is_known, strict=True) if not seen], known.actions, say
+        )
     group_of[is_known] = np.array(known.group_of)[places[is_known]]
     response = _renumbered(responses, known.responses + known.given, plain_name)[response]
     gap = np.where(first, 1, np.minimum(gap / known.usual_gap, 1e9)) if known.usual_gap else gap > 0
-    action, response, covariates = take((action, response, covariates), order)
+    action, response, before = take((action, response, before), order)
     events = Events(
-        places[action], group_of[action], response, gap.astype(np.float32), first, covariates, position
+        places[action], group_of[action], response, gap.astype(np.float32), first, before.covariates, position
     )
     time = times.values[table["time"].codes] if times else None
     each = take({"time": time, "propensity": propensity, "amount": amount}, order)
-    each |= {"items": offered.inputs, "slate": slate}
-    log = Log(events, user[order], np.array(users, object), known, counts, doubt, **each)
-    if columns.slate and covariates is not None:
-        refuse_uneven_features(table["slate"], order, covariates, log.leads)
+    each |= {"items": offered.inputs, "slate": slate, "categories": before.categories}
+    log = Log(events, before.user, np.array(users, object), known, counts, doubt, **each)
+    if columns.slate and before.covariates is not None:
+        refuse_uneven_features(table["slate"], order, before.covariates, log.leads)
     return log
 
 
-def files_of(source: Any) -> list[File] | pd.DataFrame:
-    if isinstance(source, pd.DataFrame):
-        return source
-    paths = [source] if isinstance(source, str | Path) else source
-    files = {
-        (file.path.resolve(), file.member): file
-        for path in paths
-        for file in files_in(Path(path).expanduser())
-    }
-    if not files:
-        raise InputError("name at least one file as the log")
-    return list(files.values())
+def _say_counts(counts: Mapping[str, Any], columns: LogColumns, say: Say) -> None:
+    for key, meaning in (_OF_SLATES if columns.slate else _COUNTED).items():
+        if counts.get(key):
+            say(f"{meaning}: {counts[key]:,}")
 
 
-def _origin(files: list[File] | pd.DataFrame) -> dict[str, Any]:
+def _origin(files: Files) -> dict[str, Any]:
     if isinstance(files, pd.DataFrame):
-        content = pd.util.hash_pandas_object(files.astype(str), index=False).to_numpy().tobytes()
+        texts = files.apply(lambda each: each.map(str, na_action="ignore") if each.dtype == object else each)
+        content = pd.util.hash_pandas_object(texts.astype(str), index=False).to_numpy().tobytes()
         return {"files": [], "checksum": hashlib.sha256(content).hexdigest()}
     digest = hashlib.sha256()
     for path in dict.fromkeys(file.path for file in files):

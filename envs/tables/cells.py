@@ -43,19 +43,20 @@ def ordered_ids(column: Column, gaps: Collection[str] = NO_ID) -> tuple[np.ndarr
     """
     if (rounded := np.array([bool(_ROUNDED_ID.fullmatch(text)) for text in column.texts])).any():
         raise InputError(f"{column.where(rounded)} was rounded by a spreadsheet; export that column as text")
-    ids = [_plain_id(text) for text in column.texts]
+    ids = [id_of(text) for text in column.texts]
     distinct = {text for text in ids if text.lower().strip() not in gaps}
     # Among names "NA" may be somebody; among numbers it is a gap.
     words = {text for text in distinct if not _WHOLE_ID.fullmatch(text)}
     numeric = words != distinct and all(word.lower().rstrip(":") in {"na", *SUMMARIES} for word in words)
     ordered = sorted(distinct - words if numeric else distinct, key=lambda text: (len(text), text))
     places = pd.Index(ordered, dtype=object).get_indexer(ids).astype(np.int32)
-    return np.array([int(text) for text in ordered], np.int64) if numeric else np.array(
-        ordered, object
-    ), places
+    if numeric:
+        return np.array([int(text) for text in ordered], np.int64), places
+    return np.array(ordered, object), places
 
 
-def _plain_id(text: str) -> str:
+def id_of(text: str) -> str:
+    """The same for 12 and 12.0."""
     if text.isdecimal():
         # An East Asian keyboard types wide digits.
         return unicodedata.normalize("NFKC", text)

@@ -7,18 +7,27 @@ import gzip
 import io
 import lzma
 import re
+import urllib.parse
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
+import pyarrow.fs
+
 from envs.errors import InputError
 
 _DECOMPRESSORS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _ENDING = r"(\.(csv|tsv|dat|data|txt|inter|json|jsonl|ndjson|parquet|pq|xlsx))(\.(gz|bz2|xz|zip))?$"
-# A zip made on macOS holds a hidden twin of each file, and Excel keeps one beside a file that is open.
-_HIDDEN = re.compile(r"(^|/)(\.[^/]|__MACOSX/|~\$)")
+# Spark and pyarrow hide what begins with a dot or an underscore, and Excel keeps a twin of an open file.
+_HIDDEN = re.compile(r"(^|/)(\.|~\$|__MACOSX/)")
+_BESIDE_THE_TABLES = re.compile(
+    r"(^|/)(_[^/=]*(/|$)|(readme|licen[cs]e)[^/]*$)"
+    r"|\.(md|rst|pdf|docx?|pptx?|html?|png|jpe?g|svg|py|ipynb|r|sh|sql|ya?ml|toml|ini|metadata|manifest)$",
+    re.IGNORECASE,
+)
+_NO_PARTITION_VALUE = "__HIVE_DEFAULT_PARTITION__"
 # zipfile raises RuntimeError for a password or a compression method that it lacks.
 _UNREADABLE = (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
 
@@ -34,6 +43,12 @@ class File:
     @property
     def name(self) -> str:
         return Path(str(self)).name
+
+    @property
+    def partition(self) -> dict[str, str]:
+        """The columns that the names of its folders give, as in `day=2024-03-11/`."""
+        pairs = (folder.split("=", 1) for folder in Path(str(self)).parent.parts if "=" in folder)
+        return {key: urllib.parse.unquote(value.replace(_NO_PARTITION_VALUE, "")) for key, value in pairs}
 
     @contextlib.contextmanager
     def open(self) -> Iterator[IO[str]]:
@@ -55,21 +70,25 @@ class File:
             raise InputError(f"cannot be read: {error}") from None
 
 
-def files_in(path: Path) -> list[File]:
+def files_in(path: Path, say: Callable[[str], None] = lambda _: None) -> list[File]:
     """The file itself; or the tables of a folder or a zip, by their names, with 2 before 10."""
-    if path.is_dir():
-        inside = {file.relative_to(path).as_posix(): file for file in path.rglob("*") if file.is_file()}
-        return [file for name in _tables(path, list(inside)) for file in files_in(inside[name])]
-    if not path.is_file():
+    if not (path.is_file() or path.is_dir()):
         raise InputError(f"{path}: no such file")
-    if path.suffix.lower() != ".zip":
-        return [File(path)]
     try:
-        with zipfile.ZipFile(path) as archive:
-            members = [member.filename for member in archive.infolist() if not member.is_dir()]
+        if path.is_dir():
+            folder = path.resolve()
+            found = pyarrow.fs.LocalFileSystem().get_file_info(
+                pyarrow.fs.FileSelector(str(folder), recursive=True)
+            )
+            names = [Path(each.path).relative_to(folder).as_posix() for each in found if each.size]
+            return [file for name in _tables(path, names, say) for file in files_in(path / name, say)]
+        if path.suffix.lower() == ".zip":
+            with zipfile.ZipFile(path) as archive:
+                names = [member.filename for member in archive.infolist() if member.file_size]
+            return [File(path, name) for name in _tables(path, names, say)]
     except _UNREADABLE as error:
         raise InputError(f"{path}: cannot be read: {error}") from None
-    return [File(path, name) for name in _tables(path, members)]
+    return [File(path)]
 
 
 def stem(name: str) -> str:
@@ -77,13 +96,13 @@ def stem(name: str) -> str:
     return re.sub(rf"(?<=.)({_ENDING}|\.(gz|bz2|xz|zip)$)", "", name, flags=re.IGNORECASE)
 
 
-def _tables(container: Path, names: list[str]) -> list[str]:
-    names = [name for name in names if not _HIDDEN.search(name)]
-    if len(names) != 1:
-        named = {name: Path(name).name.lower() for name in names}
-        names = [
-            name for name, own in named.items() if stem(own) != own and not re.match("readme|licen[cs]e", own)
-        ]
-    if not names:
+def _tables(container: Path, names: list[str], say: Callable[[str], None]) -> list[str]:
+    if any("_delta_log/" in name for name in names):
+        raise InputError(f"{container}: a Delta table keeps deleted rows in its files; export it as Parquet")
+    names = sorted(name for name in names if not _HIDDEN.search(name))
+    tables = [name for name in names if not _BESIDE_THE_TABLES.search(name)]
+    if not tables:
         raise InputError(f"{container}: holds no table, such as a .csv file")
-    return sorted(names, key=lambda name: re.sub(r"\d+", lambda number: number[0].zfill(20), name))
+    if others := sorted(set(names) - set(tables)):
+        say(f"files of {container} that are no part of the table: {len(others):,}, such as {others[0]!r}")
+    return sorted(tables, key=lambda name: re.sub(r"\d+", lambda number: number[0].zfill(20), name))

@@ -60,7 +60,6 @@ def split_line(line: str, separator: str) -> list[str]:
     if separator == "::":
         line, separator = line.replace("::", "\x1f"), "\x1f"
     elif separator == " ":
-        # NumPy's savetxt writes its header as a comment.
         line = line.replace("\t", " ").removeprefix("# ").strip()
     return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
 
@@ -69,7 +68,8 @@ def called(name: str, names: Sequence[str]) -> list[int]:
     """An exact name goes before one that differs in letter case, or in what divides its words."""
 
     def plain(text: str) -> str:
-        return "".join(letter for letter in text.casefold() if letter not in " _-\t\xa0")
+        # NumPy's savetxt writes its header as a comment.
+        return "".join(letter for letter in text.casefold().removeprefix("#") if letter not in " _-\t\xa0")
 
     exact = [place for place, each in enumerate(names) if each == name]
     return exact or [place for place, each in enumerate(names) if plain(each) == plain(name)]

@@ -5,7 +5,6 @@ import io
 import itertools
 import json
 import re
-import uuid
 from collections.abc import Iterator
 from typing import IO, Any
 
@@ -38,25 +37,42 @@ def frame_chunks(frame: pd.DataFrame, wanted: Wanted) -> Iterator[pd.DataFrame]:
 
 def parquet_chunks(stream: IO[bytes], wanted: Wanted) -> Iterator[pd.DataFrame]:
     try:
-        table = pq.ParquetFile(stream, page_checksum_verification=True)
+        file = pq.ParquetFile(stream, page_checksum_verification=True, pre_buffer=False)
+        if not file.metadata.num_rows:
+            return
+        names = _flat_table(pa.Table.from_batches([], file.schema_arrow)).column_names
         # pandas stores row numbers under such a name.
-        names = [name for name in table.schema_arrow.names if not name.startswith("__index_level_")]
-        chosen, first = {role: names[place] for role, place in wanted.places(names).items()}, 1
-        for batch in table.iter_batches(CHUNK_ROWS, columns=list(dict.fromkeys(chosen.values()))):
-            chunk = pd.DataFrame({role: _texts(batch[name], name) for role, name in chosen.items()})
-            chunk.index, chunk.attrs = chunk.index + first, chosen
+        names = [name for name in names if not name.startswith("__index_level_")]
+        chosen = {role: names[place] for role, place in wanted.places(names).items()}
+        first = 1
+        for batch in file.iter_batches(CHUNK_ROWS, columns=list(dict.fromkeys(chosen.values()))):
+            table = _flat_table(pa.Table.from_batches([batch]))
+            chunk = pd.DataFrame(
+                {role: pd.arrays.ArrowExtensionArray(table[name]) for role, name in chosen.items()}
+            )
+            chunk.index += first
+            chunk.attrs = chosen
             first += len(batch)
             yield chunk
     except (pa.ArrowException, OSError, UnicodeError, KeyError) as error:
         raise InputError(f"cannot be read as Parquet: {' '.join(str(error).split())[:120]}") from None
 
 
-def _texts(column: pa.Array, name: str) -> Any:
-    if pa.types.is_nested(column.type):
-        raise InputError(f"the column {name!r} holds lists or records; save one value in each cell")
-    if (plain := getattr(column, "storage", column)).type == pa.binary(16):
-        return [each and str(uuid.UUID(bytes=each)) for each in plain.to_pylist()]
-    return column.cast(pa.large_string()).to_pandas()
+def _flat_table(table: pa.Table) -> pa.Table:
+    """A field of a record becomes a column with a dotted name."""
+    while any(pa.types.is_struct(field.type) for field in table.schema):
+        table = table.flatten()
+    return table
+
+
+def _flat_object(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for key, value in record.items():
+        if isinstance(value, dict):
+            flat |= _flat_object(value, f"{prefix}{key}.")
+        else:
+            flat[prefix + key] = value
+    return flat
 
 
 def json_chunks(text: IO[str], wanted: Wanted) -> Iterator[pd.DataFrame]:
@@ -64,10 +80,12 @@ def json_chunks(text: IO[str], wanted: Wanted) -> Iterator[pd.DataFrame]:
     keys = list(dict.fromkeys(key for row in _objects(text) for key in row))
     chosen = {role: keys[place] for role, place in wanted.places_of_keys(keys).items()}
     text.seek(0)
-    rows, first = ([row.get(key) for key in chosen.values()] for row in _objects(text)), 1
+    rows = ([row.get(key) for key in chosen.values()] for row in _objects(text))
+    first = 1
     while some := list(itertools.islice(rows, CHUNK_ROWS)):
         chunk = pd.DataFrame(some, range(first, first + len(some)), list(chosen), dtype=object)
-        chunk.attrs, first = chosen, first + len(some)
+        chunk.attrs = chosen
+        first += len(some)
         yield chunk
 
 
@@ -83,7 +101,7 @@ def _objects(text: IO[str]) -> Iterator[dict[str, Any]]:
             raise InputError(
                 f'line {number:,} {fault}; put one object on each line, such as {{"user": 1, "item": 2}}'
             )
-        yield found
+        yield _flat_object(found)
 
 
 def sheet_as_text(stream: IO[bytes], wanted: Wanted) -> IO[str]:
@@ -113,8 +131,6 @@ def sheet_as_text(stream: IO[bytes], wanted: Wanted) -> IO[str]:
 
 def _cell(value: object) -> str:
     """A workbook keeps every number as a float, with 15 digits."""
-    return (
-        f"{value:.5E}"
-        if isinstance(value, float) and abs(value) >= 1e15
-        else str(value).removesuffix(".0" * isinstance(value, float))
-    )
+    if not isinstance(value, float):
+        return str(value)
+    return f"{value:.5E}" if abs(value) >= 1e15 else str(value).removesuffix(".0")

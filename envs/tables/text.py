@@ -1,5 +1,6 @@
 """Reads a text table with pandas, and refuses what pandas would misread without a word."""
 
+import contextlib
 import csv
 import io
 import re
@@ -13,13 +14,16 @@ from envs.errors import InputError
 from envs.tables.header import Layout, Wanted, split_head, split_line
 
 CHUNK_CELLS = 4_000_000
+_ESCAPED_QUOTE = '\\"'
 
 
 def text_chunks(text: IO[str], wanted: Wanted) -> Iterator[pd.DataFrame]:
     """A column for each role. The index has the numbers of the lines."""
     layout = wanted.layout(split_head(text.read(2**20)))
     text.seek(0)
-    body, width, rows = _Body(text, layout, wanted), len(layout.names), 0
+    body = _Body(text, layout, wanted)
+    width = len(layout.names)
+    rows = 0
     # One column more than the header has catches rows whose fields have shifted. Of the columns that are not
     # needed, one byte is kept.
     types = dict.fromkeys(range(width), "S1") | dict.fromkeys([*layout.places.values(), width], "object")
@@ -61,7 +65,10 @@ class _Body(io.TextIOBase):
     def __init__(self, text: IO[str], layout: Layout, wanted: Wanted) -> None:
         for _ in range(layout.skipped):
             text.readline()
-        self._text, self._layout, self._wanted, self.lines = text, layout, wanted, layout.skipped
+        self._text = text
+        self._layout = layout
+        self._wanted = wanted
+        self.lines = layout.skipped
         self._name = layout.names[next(iter(layout.places.values()))].lower()
 
     def read(self, size: int | None = -1, /) -> str:
@@ -72,6 +79,8 @@ class _Body(io.TextIOBase):
             block = "\n".join(
                 self._unless_header(*line) for line in enumerate(block.split("\n"), self.lines + 1)
             )
+        if _ESCAPED_QUOTE in block:
+            block = "\n".join(_with_doubled_quotes(line, self._layout) for line in block.split("\n"))
         self.lines += block.count("\n") + (block[-1:] not in "\n")
         # pandas' fast parser needs a separator of one character.
         return block.replace("::", "\x1f") if self._layout.separator == "::" else block
@@ -101,23 +110,34 @@ def _too_wide(line: int, width: int) -> InputError:
     )
 
 
+def _with_doubled_quotes(line: str, layout: Layout) -> str:
+    """Spark puts a backslash before a quote. A line is read so only if it is no row of the table as it is."""
+    if _ESCAPED_QUOTE not in line or len(layout.separator) > 1:
+        return line
+    with contextlib.suppress(csv.Error):
+        cells = next(csv.reader([line], delimiter=layout.separator, skipinitialspace=True, strict=True))
+        if len(cells) == len(layout.names):
+            return line
+    return re.sub(r'\\([\\"])', lambda escape: escape[1].replace('"', '""'), line)
+
+
 def _check_quotes(text: IO[str], layout: Layout) -> None:
-    """A value may span lines, unless it is one that we read or it holds a whole row."""
+    """A value may span lines, unless it is one that we read or its lines could be rows of the table."""
     text.seek(0)
     for _ in range(layout.skipped):
         text.readline()
-    mark, start = layout.separator.replace("::", "\x1f"), 1
-    reader = csv.reader(
-        (line.replace("::", "\x1f") for line in text), delimiter=mark, skipinitialspace=True, strict=True
-    )
+    mark = layout.separator.replace("::", "\x1f")
+    marks_in_a_row = len(layout.names) - 1
+    lines = (_with_doubled_quotes(line, layout).replace("::", "\x1f") for line in text)
+    reader = csv.reader(lines, delimiter=mark, skipinitialspace=True, strict=True)
+    start = 1
     try:
         for row in reader:
-            if any("\n" in cell for place, cell in enumerate(row) if place in layout.places.values()):
-                raise csv.Error
-            if any(
-                line.count(mark) == len(layout.names) - 1 for cell in row for line in cell.split("\n")[1:-1]
-            ):
-                raise csv.Error
+            if spanning := [place for place, cell in enumerate(row) if "\n" in cell]:
+                own = [cell if place in spanning else "" for place, cell in enumerate(row)]
+                are_rows = [line.count(mark) == marks_in_a_row for line in mark.join(own).split("\n") if line]
+                if all(are_rows) or any(are_rows[1:-1]) or set(spanning) & set(layout.places.values()):
+                    raise csv.Error
             start = reader.line_num + 1
     except csv.Error:
         raise InputError(

@@ -52,6 +52,18 @@ def million_estimated() -> list[Row]:
     ]
 
 
+def hundred_million_rows() -> list[Row]:
+    with tempfile.TemporaryDirectory() as folder:
+        log = _write_days(Path(folder, "log"))
+        columns = "--user user --time time --action item --response click --propensity chance"
+        seconds, peak = _timed(f"fit {log} {columns} --out {folder}/fit")
+    note = "Parquet, in a folder for each day; every user has rows in all of them"
+    return [
+        row("fit 100 million rows: CPU time", seconds, "s", None, note=note),
+        row("fit 100 million rows: peak memory", peak / 1e9, "GB", 4),
+    ]
+
+
 def _fit(log: Path) -> tuple[float, int]:
     with tempfile.TemporaryDirectory() as folder:
         return _timed(f"fit {shlex.quote(str(log))} {_FLAGS} --out {folder}/fit")
@@ -80,6 +92,21 @@ def _write_shop(path: Path, seed: int, users: int = 100_000, steps: int = 10, it
     user = np.repeat(seed * users + np.arange(users), steps)
     table.assign(user=user, item=item.ravel(), click=clicks.ravel(), chance=1 / items).to_parquet(path)
     return path
+
+
+def _write_days(folder: Path, users: int = 2_000_000, days: int = 50, items: int = 20) -> Path:
+    """A row for each user on each day. A click makes the next likelier."""
+    rng = np.random.default_rng(0)
+    ids = pd.Series(rng.permutation(users)).map("user-{:08x}".format)
+    clicked = np.zeros(users, bool)
+    for day in pd.date_range("2025-01-01", periods=days):
+        item = rng.integers(items, size=users)
+        clicked = rng.logistic(size=users) < item / items + clicked - 2
+        time = day + pd.to_timedelta(np.sort(rng.integers(86_400, size=users)), "s")
+        table = pd.DataFrame({"user": ids, "time": time, "item": item, "click": clicked, "chance": 1 / items})
+        (partition := folder / f"day={day:%Y-%m-%d}").mkdir(parents=True)
+        table.to_parquet(partition / "part-0.parquet")
+    return folder
 
 
 def _write_log(path: Path, rows: int) -> Path:

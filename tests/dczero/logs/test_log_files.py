@@ -14,7 +14,6 @@ import pyarrow.parquet as pq
 import pytest
 
 from dczero.cli.main import main
-from dczero.logs import reading
 from dczero.logs.columns import LogColumns
 from dczero.logs.reading import read_log
 from dczero.runs.table_files import check_target, write_table
@@ -266,7 +265,7 @@ def test_a_second_log_keeps_the_firsts_numbers_and_adds_its_own():
     assert (events.action.tolist(), events.group.tolist()) == ([2, 3, 3, 4, 1, 2], [1, 0, 0, 2, 0, 1])
 
 
-def test_the_limits(monkeypatch):
+def test_the_limits():
     columns, count = LogColumns("u", "a", "r"), np.arange(50_001)
     for action, response, message in (
         (0, count % 101, "limit of 100 responses"),
@@ -275,9 +274,6 @@ def test_the_limits(monkeypatch):
     ):
         with pytest.raises(InputError, match=message):
             read(pd.DataFrame({"u": 0, "a": action, "r": response}), None, columns, given=[])
-    monkeypatch.setattr(reading, "MAX_ROWS", 5)
-    with pytest.raises(InputError, match="limit of 5 rows"):
-        read(CLEAN)
 
 
 def test_a_sample_keeps_whole_users():

@@ -155,7 +155,7 @@ REFUSED = [
     ("# export\n" + json_lines(FRAME), None, "line 1 is not one whole JSON object"),
     (FRAME.to_json(orient="records"), None, "line 1 opens a JSON array"),
     (FRAME.to_json(orient="records", indent=2), None, "line 1 opens a JSON array"),
-    (FRAME.to_json(), None, "'user' holds lists or records"),
+    (FRAME.to_json(), None, "no header with a user.* 'user.0, user.1"),
     (
         json_lines(FRAME) + '\n{"user": 1, "item": 1, "rating": "good"}',
         None,

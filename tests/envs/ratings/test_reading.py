@@ -135,7 +135,7 @@ def test_a_folder_must_leave_no_doubt(tmp_path):
 
 
 REFUSED = [
-    ("", "is empty"),
+    ("", "has no rows"),
     (HEADER, "has no rows"),
     (HEADER + lines("{u},{m},,1"), "each of its 6 rows lacks"),
     (CLEAN.encode("utf-16"), "UTF-8"),
