@@ -43,10 +43,9 @@ def run_command(arguments: list[str], cache: Path, status: int = 0) -> Usage:
     return run_python(["-m", "dczero", *arguments], {"DCZERO_CACHE": str(cache)}, status)
 
 
-def run_python(
-    arguments: list[str], variables: dict[str, str], status: int = 0, python: str = sys.executable
-) -> Usage:
-    command, started = [python, *arguments], time.perf_counter()
+def run_python(arguments: list[str], variables: dict[str, str], status: int = 0) -> Usage:
+    command = [sys.executable, *arguments]
+    started = time.perf_counter()
     errors = subprocess.DEVNULL if status else None
     with subprocess.Popen(
         command, env=environment(variables), stdout=subprocess.PIPE, stderr=errors

@@ -35,11 +35,7 @@ class Recommender:
 
 def network(head: nn.Module) -> Any:
     width = SETTINGS["width"]
-    torso = (
-        networks.RNN(cell=nn.GRUCell(width))
-        if SETTINGS["memory"] == "gru"
-        else networks.Memoroid(cell=networks.MinGRUCell(width))
-    )
+    torso = networks.RNN(cell=nn.GRUCell(width))
     encoder = networks.FeatureExtractor(networks.MLP(width))
     return networks.Network(feature_extractor=encoder, torso=torso, head=head)
 
@@ -95,8 +91,7 @@ def main() -> None:
         states, keys = evaluation_episodes()
         return jax.lax.scan(step, (states, actor.initialize_carry((EPISODES, None))), keys)[1].sum(0).mean()
 
-    weights = sum(part.size for part in jax.tree.leaves((state.actor_params, state.critic_params)))
-    race(train, lambda: float(mean_return(carried[0][1].actor_params)), weights)
+    race(train, lambda: float(mean_return(carried[0][1].actor_params)))
 
 
 if __name__ == "__main__":

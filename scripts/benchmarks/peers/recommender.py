@@ -2,7 +2,6 @@
 
 A peer runs in its own Python, with this checkout on its path. Its one argument is a JSON object: `task`,
 `seed`, `settings`, the `goal` return, the `limit` in seconds, and the time at which it was `started`.
-With `rounds`, it trains at least that many times, so that their median rate leaves compiling out.
 """
 
 import json
@@ -16,7 +15,6 @@ from jax import Array
 
 from dczero.keys import Stream, stream_key
 from envs.dcmdp import Environment, State, episode_keys
-from envs.movielens import MovieLensEnv
 from envs.outside.satisfaction import long_term_satisfaction
 
 
@@ -26,7 +24,7 @@ def environment(task: str) -> Environment:
         from envs import GymnaxEnv
 
         return GymnaxEnv("MemoryChain-bsuite", memory_length=5)
-    return long_term_satisfaction() if task == "satisfaction" else MovieLensEnv(task)
+    return long_term_satisfaction()
 
 
 RACE = json.loads(sys.argv[1])
@@ -37,21 +35,13 @@ GROWTH = 1.2  # of the steps, between evaluations
 
 
 def inputs(state: State) -> Array:
-    """What our agents read. On MovieLens, the dot products of the last movie and context come again."""
+    """What our agents read."""
     seen = ENV.observe(state)
     action = jax.nn.one_hot(seen.last_action, SPEC.num_actions)
     context = jax.nn.one_hot(seen.last_context, SPEC.num_contexts)
-    if seen.per_action is None or seen.per_context is None:
-        features = jnp.zeros((SPEC.num_actions, 0)) if seen.action_features is None else seen.action_features
-        parts = [
-            seen.shared,
-            features.ravel(),
-            jnp.atleast_1d(RACE["settings"]["reward_scale"] * seen.last_reward),
-        ]
-    else:
-        products = seen.per_action @ seen.per_context.T
-        parts = [products.ravel(), action @ products, products @ context]
-    return jnp.append(jnp.concatenate([*parts, action, context]), seen.step / SPEC.horizon)
+    features = jnp.zeros(0) if seen.action_features is None else seen.action_features.ravel()
+    reward = RACE["settings"]["reward_scale"] * seen.last_reward
+    return jnp.hstack([seen.shared, features, reward, action, context, seen.step / SPEC.horizon])
 
 
 INPUTS = jax.eval_shape(lambda: inputs(ENV.reset(jax.random.key(0)))).size
@@ -75,19 +65,17 @@ def evaluation_episodes() -> tuple[State, Array]:
     return jax.vmap(begin, out_axes=(0, 1))(jnp.arange(EPISODES))
 
 
-def race(train: Callable[[], int], evaluate: Callable[[], float], weights: int) -> None:
+def race(train: Callable[[], int], evaluate: Callable[[], float]) -> None:
     """Trains until the goal or the limit, and prints one JSON line. Evaluations are not on the clock."""
-    steps, best, stopped, evaluated_at, seconds = 0, -float("inf"), 0.0, 0, 0.0
-    rounds: list[float] = []
-    while best < RACE["goal"] and (seconds < RACE["limit"] or len(rounds) < RACE.get("rounds", 0)):
-        began = time.time()
-        steps += (added := train())
-        rounds.append(added / (time.time() - began))
-        seconds = time.time() - RACE["started"] - stopped
-        if steps > GROWTH * evaluated_at or seconds >= RACE["limit"] > 0:
-            began, evaluated_at = time.time(), steps
+    steps = evaluated_at = 0
+    seconds = evaluating = 0.0
+    best = -float("inf")
+    while best < RACE["goal"] and seconds < RACE["limit"]:
+        steps += train()
+        seconds = time.time() - RACE["started"] - evaluating
+        if steps > GROWTH * evaluated_at or seconds >= RACE["limit"]:
+            began = time.time()
             best = max(best, evaluate())
-            stopped += time.time() - began
-    rate = sorted(rounds)[len(rounds) // 2]
-    reached = {"seconds": seconds, "steps": steps, "return": best}
-    print(json.dumps(reached | {"steps_per_second": rate, "weights": weights}))
+            evaluated_at = steps
+            evaluating += time.time() - began
+    print(json.dumps({"seconds": seconds, "steps": steps, "return": best}))

@@ -93,7 +93,7 @@ def main() -> None:
             total += np.sum(np.array(rewards))
         return float(total / EPISODES)
 
-    race(train, evaluate, sum(part.numel() for part in model.policy.parameters()))
+    race(train, evaluate)
 
 
 if __name__ == "__main__":
