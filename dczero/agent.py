@@ -25,14 +25,6 @@ class Choice(NamedTuple):
     extras: Any = None  # any tree of arrays for `learn`; it comes back in the trajectory, as `probs` does
 
 
-class MemoryNeeds(NamedTuple):
-    """Bytes for one seed, by the config keys that lower them."""
-
-    kept: dict[str, int]
-    playing: dict[str, int]
-    learning: dict[str, int]
-
-
 class Agent(abc.ABC):
     """Holds settings only. Every method is a pure JAX function of one seed, which the trainer compiles.
 
@@ -44,9 +36,6 @@ class Agent(abc.ABC):
 
     discount: float = 1.0  # of the estimate named `value`, if the agent gives one
     split_batches: Mapping[str, int] = {}  # the sizes that it splits along `BATCH_AXIS`, by their config keys
-    # If an update takes the memory of so many steps of acting, `learn` need not be traced to be sized.
-    steps_in_an_update: float | None = None
-    is_shipped: bool = False  # then it can be made anew from its config, with other real numbers
 
     def __init__(self, spec: Spec) -> None:
         self.spec = spec
@@ -83,10 +72,6 @@ class Agent(abc.ABC):
     ) -> tuple[Choice, Any]:
         """An evaluation's choice for a `Player`, which can wait for estimates that training cannot."""
         return self.act(weights, memory, observation, key, jnp.bool_(False))
-
-    def stated_memory_needs(self, observation: Observation) -> MemoryNeeds | None:
-        """If the agent can tell them from its sizes. Otherwise they are found by tracing it."""
-        return None
 
     def members_features(self, weights: Any, episodes: Trajectory) -> Array | None:
         """The ηf that an ensemble gives each step of a batch of one episode, [H, M], for `dczero inspect`."""

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ from dczero.agent import BATCH_AXIS, Agent, Choice
 from dczero.trajectory import blank_episodes
 from envs.dcmdp import Environment, Spec
 from envs.errors import InputError
-from envs.tracing import array_bytes, check_repeatable, largest_array
+from envs.tracing import check_repeatable
 from envs.user_code import users_code
 
 # Columns of metrics.csv that the trainer fills.
@@ -23,15 +23,7 @@ _RESERVED = {
 }
 
 
-class Sizes(NamedTuple):
-    """In bytes, for one seed."""
-
-    kept: int  # the weights and the state
-    playing: int  # the largest array in one step of one episode
-    learning: int  # the largest array in `learn`
-
-
-def check_agent(agent: Agent, env: Environment, episodes: int, learns: bool = True) -> Sizes:
+def check_agent(agent: Agent, env: Environment, episodes: int, learns: bool = True) -> None:
     """Raises InputError at the first fault."""
     key, explore = jax.random.key(0), jnp.bool_(True)
     seen = jax.eval_shape(lambda: env.observe(env.example_state(key)))
@@ -62,16 +54,12 @@ def check_agent(agent: Agent, env: Environment, episodes: int, learns: bool = Tr
         return learnt
 
     with _naming(type(agent).__name__):
-        kept = jax.eval_shape(init, key, seen)
-        acting: Any = first_step, kept[0], seen, key, explore
-        sizes = Sizes(array_bytes(kept), largest_array(*acting), 0)
-        if not learns:
-            return sizes
-        learning: Any = _on_one_device(learn), *kept, jax.eval_shape(play, *acting[1:]), key
-        if not type(agent).__module__.startswith("dczero."):
-            for call, tries in ((init, key, seen), 2), (acting, 8), (learning, 2):
-                check_repeatable(*call, tries=tries)
-        return sizes._replace(learning=largest_array(*learning))
+        weights, state = jax.eval_shape(init, key, seen)
+        played = jax.eval_shape(play, weights, seen, key, explore)
+        if learns:
+            check_repeatable(init, key, seen, tries=2)
+            check_repeatable(first_step, weights, seen, key, explore, tries=8)
+            check_repeatable(_on_one_device(learn), weights, state, played, key, tries=2)
 
 
 def _parts(method: str, result: Any, *names: str) -> tuple[Any, ...]:

@@ -1,50 +1,49 @@
-"""Compiles a function in the background, once for each shape of its arguments.
-
-Tracing a training step takes seconds, and JAX's own cache spares only the compiler. So a function whose
-`identity` is known is exported, and the next command finds that export in `kept` and does not trace at all.
-"""
+"""Compiles a function in the background, once for each shape of its arguments, and checks that it fits."""
 
 import dataclasses
-import json
-import os
-import pkgutil
+import functools
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, ClassVar, Protocol
+from typing import Any
 
 import jax
 
 from dczero.company import COMPANY, Company
 from envs.compiler_flags import quick_to_compile
-
-
-class Store(Protocol):
-    def get(self, key: str) -> bytes | None: ...
-    def put(self, key: str, value: bytes) -> None: ...
+from envs.errors import InputError
+from envs.memory_limits import total_memory
+from envs.tracing import array_bytes
 
 
 @dataclasses.dataclass
 class _Build:
-    traced: Any
+    traced: jax.stages.Traced
     compiled: Future | None = None
 
 
 class Program:
-    """Like `jax.jit(function, **options)`.
+    """Like `jax.jit(at_full_precision(function), **options)`.
 
     Args:
-        identity: tells apart all that `function` reads besides its arguments and our source, or None.
+        sized_by: the settings to lower if it does not fit in a device's memory.
+        identity: tells apart all that `function` reads besides its arguments. Without one, it is never
+            batched with the programs of other runs.
         runs_briefly: whether compiling it well would take longer than that saves.
     """
 
-    kept: ClassVar[Store | None] = None
-
     def __init__(
-        self, function: Callable[..., Any], identity: str | None, runs_briefly: bool = False, **options: Any
+        self,
+        function: Callable[..., Any],
+        sized_by: str,
+        identity: str | None = None,
+        runs_briefly: bool = False,
+        **options: Any,
     ) -> None:
-        self.function, self._runs_briefly, self._options = function, runs_briefly, options
-        # An export is tied to the devices that it was traced on.
+        self.function = at_full_precision(function)
+        self._sized_by = sized_by
         self._identity = identity if jax.device_count() == 1 else None
+        self._runs_briefly = runs_briefly
+        self._jitted = jax.jit(self.function, **options)
         self._builds: dict[Any, _Build] = {}
 
     def __call__(self, *arguments: Any) -> Any:
@@ -65,63 +64,51 @@ class Program:
         """Begins to compile, and returns before that is done."""
         build = self._build(arguments)
         if build.compiled is None:
+            self.check_results_fit(*arguments)
             compiler = ThreadPoolExecutor(1)
-            options = compiler_options(self._runs_briefly)
-            build.compiled = compiler.submit(build.traced.lower().compile, options)
+            build.compiled = compiler.submit(self._compile, build.traced.lower())
             compiler.shutdown(wait=False)
         return build.compiled
 
     def _build(self, arguments: Any) -> _Build:
-        if (key := _signature(arguments)) not in self._builds:
-            shapes = _shapes(arguments)
-            function = self._exported(shapes) if self._identity else self.function
-            self._builds[key] = _Build(jax.jit(function, **self._options).trace(*shapes))
+        key = _signature(arguments)
+        if key not in self._builds:
+            self._builds[key] = _Build(self._jitted.trace(*_shapes(arguments)))
         return self._builds[key]
 
-    def _exported(self, shapes: Any) -> Callable[..., Any]:
-        """Used whether or not anything is kept, so that the first run and the later ones compile the same."""
-        leaves, tree = jax.tree.flatten(shapes)
-        key = ascii((self._identity, tree, leaves))
-        if self.kept is not None and (entry := self.kept.get(key)):
-            header, _, body = entry.partition(b"\n")
-            outline, exported = json.loads(header), jax.export.deserialize(bytearray(body))
-        else:
-            outline = None
+    def _compile(self, lowered: jax.stages.Lowered) -> jax.stages.Compiled:
+        compiled = lowered.compile(quick_to_compile(0 if self._runs_briefly else 1))
+        if use := compiled.memory_analysis():
+            new_results = use.output_size_in_bytes - use.alias_size_in_bytes
+            self._check_fits(use.argument_size_in_bytes + use.temp_size_in_bytes + new_results)
+        return compiled
 
-            def flat(*leaves: Any) -> list[Any]:
-                nonlocal outline
-                results = self.function(*jax.tree.unflatten(tree, leaves))
-                outline = _outline(results)
-                return jax.tree.leaves(results)
+    def check_results_fit(self, *arguments: Any) -> None:
+        """Needs no compiler, so a size that is far too large is refused at once."""
+        self._check_fits(array_bytes(self.shapes(*arguments)) // jax.device_count())
 
-            exported = jax.export.export(jax.jit(flat))(*leaves)
-            if self.kept is not None:
-                self.kept.put(key, json.dumps(outline).encode() + b"\n" + exported.serialize())
-        results = jax.tree.structure(_from_outline(outline))
-        return lambda *arguments: jax.tree.unflatten(results, exported.call(*jax.tree.leaves(arguments)))
+    def _check_fits(self, needed: int) -> None:
+        on_device = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+        limit = on_device or total_memory() // jax.local_device_count()
+        if needed > limit:
+            raise InputError(
+                f"this run needs at least {needed / 1e9:,.1f} GB of memory, and a device has "
+                f"{limit / 1e9:,.1f} GB; lower {self._sized_by}"
+            )
 
 
-def remembered(identity: str | None, trace: Callable[[], Any]) -> Any:
-    """Plain numbers that it takes a trace to find, kept as the programs are."""
-    if identity is None or Program.kept is None:
-        return trace()
-    if entry := Program.kept.get(identity):
-        return json.loads(entry)
-    Program.kept.put(identity, json.dumps(found := trace()).encode())
-    return found
+def at_full_precision(function: Callable[..., Any]) -> Callable[..., Any]:
+    """GPUs and TPUs round products to three digits by default.
 
+    A value near 100 would then be off by more than the gap between two actions.
+    """
 
-def compiler_options(runs_briefly: bool) -> dict[str, Any]:
-    """Our programs are hundreds of small loops. A CPU compiles them with these in 40% of the time."""
-    if jax.default_backend() != "cpu":
-        return quick_to_compile() if jax.default_backend() == "gpu" else {}
-    options = {
-        "xla_backend_optimization_level": int(not runs_briefly),
-        "xla_llvm_disable_expensive_passes": True,
-    }
-    return quick_to_compile() | {
-        name: value for name, value in options.items() if name not in os.environ.get("XLA_FLAGS", "")
-    }
+    @functools.wraps(function)
+    def precise(*arguments: Any) -> Any:
+        with jax.default_matmul_precision("highest"):
+            return function(*arguments)
+
+    return precise
 
 
 def _signature(arguments: Any) -> tuple[Any, ...]:
@@ -131,25 +118,3 @@ def _signature(arguments: Any) -> tuple[Any, ...]:
 
 def _shapes(tree: Any) -> Any:
     return jax.tree.map(lambda part: jax.ShapeDtypeStruct(part.shape, part.dtype), tree)
-
-
-def _outline(tree: Any) -> Any:
-    """A tree without its arrays, as JSON. `jax.export` would want every class registered, process-wide."""
-    if isinstance(tree, dict):
-        return {name: _outline(part) for name, part in tree.items()}
-    if isinstance(tree, tuple | list):
-        return [f"{type(tree).__module__}:{type(tree).__qualname__}", *map(_outline, tree)]
-    return None if tree is None else 0
-
-
-def _from_outline(outline: Any) -> Any:
-    if isinstance(outline, dict):
-        return {name: _from_outline(part) for name, part in outline.items()}
-    if not isinstance(outline, list):
-        return outline
-    name, *parts = outline
-    parts = list(map(_from_outline, parts))
-    if name.startswith("builtins:"):
-        return parts if name == "builtins:list" else tuple(parts)
-    assert name.startswith(("dczero.", "envs."))
-    return pkgutil.resolve_name(name)._make(parts)

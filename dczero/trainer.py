@@ -30,6 +30,10 @@ from envs.memory_limits import usable_cores
 
 SEED_AXIS = "seed"
 MOST_BATCHES = 4  # at once, since each takes memory
+# What to lower when a program does not fit in memory.
+STATE_SIZES = "seeds, env.horizon, or the size of the agent's weights or replay (learner.replay_episodes)"
+PLAYING_SIZES = "seeds, actor.episodes, env.horizon, env.actions, or the size of the agent's search"
+LEARNING_SIZES = "seeds, actor.episodes, or the size of the agent's batches, networks or replay"
 Measures = dict[str, np.ndarray]
 
 
@@ -65,16 +69,16 @@ class Trainer:
         self.mesh = Mesh(arrange_devices(len(seeds), jax.devices(), sizes), (SEED_AXIS, BATCH_AXIS))
         # A CPU is fastest with one seed's data in its cache; an accelerator with all at once.
         self.seeds_take_turns = self.mesh.devices.flat[0].platform == "cpu"
-        self.compiled_init = self._compile(self._init, 1, 0, P(SEED_AXIS), runs_briefly=True)
-        self.compiled_play = self._compile(self._play, 4, 2, (P(SEED_AXIS), P(), P()), runs_briefly)
+        self.compiled_init = self._compile(self._init, 1, 0, P(SEED_AXIS), STATE_SIZES, runs_briefly=True)
+        self.compiled_play = self._compile(
+            self._play, 4, 2, (P(SEED_AXIS), P(), P()), PLAYING_SIZES, runs_briefly
+        )
         self.compiled_learn = self._compile(
-            self._learn, 5, 0, (P(SEED_AXIS), P()), runs_briefly, donate_argnums=0
+            self._learn, 5, 0, (P(SEED_AXIS), P()), LEARNING_SIZES, runs_briefly, donate_argnums=0
         )
 
-    def identity(self, purpose: str) -> str | None:
-        """Under which a trace of this agent in this environment may be kept."""
-        known = [each.identity for each in self._templates]
-        return repr((purpose, self.episodes, *known)) if all(known) else None
+    def check_state_fits(self) -> None:
+        self.compiled_init.check_results_fit(self.seeds, self._numbers)
 
     def start_compiling(self, from_scratch: bool) -> None:
         """All that training needs then compiles side by side, and beside the caller's next steps."""
@@ -85,6 +89,7 @@ class Trainer:
         _ = self._compiling
 
     def finish_compiling(self) -> None:
+        """Refuses a run that does not fit in memory."""
         if not self.compiled_play.company:
             for compiling in self._compiling:
                 compiling.result()
@@ -243,6 +248,7 @@ class Trainer:
         per_seed: int,
         shared: int,
         outputs: Any,
+        sized_by: str,
         runs_briefly: bool,
         **options: Any,
     ) -> Program:
@@ -257,10 +263,7 @@ class Trainer:
             ]
 
             def one_seed(own: Any) -> Any:
-                # GPUs and TPUs round products to 3 digits by default. A value near 100 would then be off by
-                # more than the gap between two actions.
-                with jax.default_matmul_precision("highest"):
-                    return function(*filled, *own, *arguments[per_seed:-1])
+                return function(*filled, *own, *arguments[per_seed:-1])
 
             if self.seeds_take_turns:
                 return jax.lax.map(one_seed, arguments[:per_seed])
@@ -274,7 +277,9 @@ class Trainer:
             lambda spec: NamedSharding(self.mesh, spec), (inputs, outputs)
         )
         options |= {"in_shardings": in_shardings, "out_shardings": out_shardings}
-        return Program(sharded, self.identity(function.__name__), runs_briefly, **options)
+        known = [each.identity for each in self._templates]
+        identity = repr((function.__name__, self.episodes, *known)) if all(known) else None
+        return Program(sharded, sized_by, identity, runs_briefly, **options)
 
 
 def arrange_devices(seeds: int, devices: Sequence[Any], batch_sizes: Mapping[str, int]) -> np.ndarray:

@@ -2,9 +2,5 @@
 
 import lazy_loader
 
-from envs.compiler_flags import avoid_faulty_fusions
-
-avoid_faulty_fusions()
-
 # The public names are listed in __init__.pyi and load on first use, so that `dczero --help` imports no JAX.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

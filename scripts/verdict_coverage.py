@@ -27,7 +27,6 @@ from dczero.logs.judging import Judge
 from dczero.logs.reading import read_log
 from dczero.logs.simulator import FitEnv
 from dczero.rollout import play_episode
-from dczero.runs.compile_cache import use_compilation_cache
 from dczero.runs.fit_folder import load_fit
 from dczero.runs.terminal import say
 from envs import Environment, suite
@@ -100,7 +99,6 @@ if __name__ == "__main__":
     parser.add_argument("--logs", type=int, default=50)
     parser.add_argument("--horizon", type=int, help="run only the task with this one")
     args = parser.parse_args()
-    use_compilation_cache()
     for place, (name, horizon, users) in enumerate(each for each in TASKS if args.horizon in (None, each[1])):
         means = pd.DataFrame(trials(name, horizon, users, args.logs)).groupby("propensities").mean()
         means.loc[:, :"simulator"] **= 0.5

@@ -38,18 +38,6 @@ def pytest_configure(config):
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
-@pytest.fixture(scope="session", autouse=True)
-def kept_traces():
-    """Tests share traces with each other and with their commands, so none may patch what a trainer runs."""
-    from dczero.runs import compile_cache, own_source
-
-    own_source.mark_as_command()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(own_source, "MODULE_PREFIX", "no module has this name")
-        compile_cache.use_compilation_cache()
-        yield
-
-
 def pytest_collection_modifyitems(items):
     # They take a minute each. Left to the end, they would run while the other workers idle.
     items.sort(key=lambda item: item.path.name not in ("test_examples.py", "test_trainer.py"))

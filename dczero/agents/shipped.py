@@ -19,7 +19,7 @@ from dczero.agents.ppo import PPO
 from dczero.agents.slates.agent import SlateAgent
 from dczero.agents.slates.slateq import SlateQ
 from dczero.config.options import as_keywords
-from dczero.config.train import TrainConfig
+from dczero.config.train import AGENTS, TrainConfig
 from dczero.templates import SPEC_NUMBERS, Template, spec_identity
 from envs.dcmdp import Spec
 from envs.errors import InputError
@@ -42,27 +42,29 @@ _OPEN_KEYS = (
 
 
 def shipped_agent(config: TrainConfig, spec: Spec, fit: Fit | None = None) -> Agent:
-    agent: Agent
     if config.agent.name == "slateq":
-        agent = SlateQ(config, spec)
-    elif config.agent.forecasts:
-        agent = SlateAgent(config, spec) if spec.slate_size > 1 else DefaultAgent(config, spec, fit)
-    elif config.agent.name in LATENT_MODELS and spec.slate_size > 1:
+        return SlateQ(config, spec)
+    if config.agent.forecasts:
+        return SlateAgent(config, spec) if spec.slate_size > 1 else DefaultAgent(config, spec, fit)
+    if config.agent.name not in LATENT_MODELS:
+        return PPO(spec, **as_keywords("agent.options", config.agent.options, PPO, taken=["spec"]))
+    if spec.slate_size > 1:
         raise InputError(
             f"the paper's agents take one action at a step, and this environment asks for a slate of "
             f"{spec.slate_size}; train the config `default`, where agent.name may also be ppo or slateq"
         )
-    elif config.agent.name in LATENT_MODELS:
-        agent = MuZeroAgent(LATENT_MODELS[config.agent.name].create(config, spec))
-    else:
-        agent = PPO(spec, **as_keywords("agent.options", config.agent.options, PPO, taken=["spec"]))
-    agent.is_shipped = True
-    return agent
+    return MuZeroAgent(LATENT_MODELS[config.agent.name].create(config, spec))
 
 
 def agent_template(agent: Agent, config: TrainConfig) -> Template[Agent]:
-    """`agent` is the one that `config` names. Unless `shipped_agent` made it, it is compiled as it is."""
-    if not agent.is_shipped:
+    """`agent` is the one that `config` names. A user's, or an earlier release's, is compiled as it is."""
+    if config.agent.name not in AGENTS or type(agent) not in (
+        SlateQ,
+        SlateAgent,
+        DefaultAgent,
+        MuZeroAgent,
+        PPO,
+    ):
         return Template.fixed(agent)
     spec, is_ppo, fit = agent.spec, config.agent.name == "ppo", getattr(agent, "fit", None)
     settings = _ppo_settings(config, spec) if is_ppo else _muzero_settings(config)

@@ -15,9 +15,9 @@ from collections.abc import Sequence
 from importlib import metadata
 from typing import NoReturn
 
-from dczero.runs.own_source import mark_as_command
 from dczero.runs.stopping import Diverged, Stopped
 from dczero.runs.terminal import tolerate_any_encoding
+from envs.cache_folder import keep_compiled_programs
 from envs.errors import InputError
 
 COMMANDS = {
@@ -75,7 +75,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _take_over_the_process() -> None:
     """What would be rude in a program that only imports us."""
-    mark_as_command()
+    keep_compiled_programs()
     # Importing and tracing make millions of objects that last, and the collector would keep walking them.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)

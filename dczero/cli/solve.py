@@ -64,10 +64,8 @@ def run(args: argparse.Namespace) -> None:
 def _exact(model: TabularModel, radius: float) -> dict[str, float]:
     limits.check_exact(model, "--planner grid")
 
-    from dczero.runs.compile_cache import use_compilation_cache
     from tabular import UniformPolicy, policy_value, solve_exact
 
-    use_compilation_cache()
     return {
         "optimal": solve_exact(model).value,
         "uniform": policy_value(model, UniformPolicy(model.num_actions)),
@@ -78,10 +76,8 @@ def _exact(model: TabularModel, radius: float) -> dict[str, float]:
 def _grid(model: TabularModel, radius: float, cells: int | None) -> dict[str, float]:
     cells = limits.checked_cells(model, cells, "--cells", kept=False)
 
-    from dczero.runs.compile_cache import use_compilation_cache
     from tabular import bracket_value
 
-    use_compilation_cache()
     values = bracket_value(model, cells=cells)._asdict()
     if radius:
         values["optimistic"] = bracket_value(model, radius, cells).upper

@@ -194,10 +194,6 @@ class _Pace:
 
 
 def _run(state: CellState, pace: _Pace) -> None:
-    if state.cell.in_process:
-        from dczero.runs.compile_cache import use_compilation_cache
-
-        use_compilation_cache()
     fresh, started = state.status == "waiting", time.monotonic()
     try:
         state.cell.run()

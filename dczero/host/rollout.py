@@ -88,7 +88,6 @@ def _batched(function: Callable[..., Any]) -> Program:
     """Over all its arguments but the first."""
 
     def over_episodes(given: Any, *episodes: Any) -> Any:
-        with jax.default_matmul_precision("highest"):
-            return jax.vmap(lambda *own: function(given, *own))(*episodes)
+        return jax.vmap(lambda *own: function(given, *own))(*episodes)
 
-    return Program(over_episodes, None)
+    return Program(over_episodes, "actor.episodes or env.horizon")

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from typing import cast
 
 from dczero.agent import Agent
+from dczero.agent_contract import check_agent
 from dczero.agents.shipped import agent_template, shipped_agent
 from dczero.config.options import as_keywords
-from dczero.config.train import TrainConfig
+from dczero.config.train import AGENTS, TrainConfig
 from dczero.host.trainer import HostTrainer
 from dczero.logs.simulator import FitEnv
-from dczero.runs.memory import check_memory
 from dczero.templates import env_template
 from dczero.trainer import Trainer
 from envs.dcmdp import Environment, Spec
@@ -32,9 +32,12 @@ def agent_maker(env: Environment, code: UserCode | None = None) -> MakeAgent:
 
 
 def build_trainer(config: TrainConfig, env: Environment, make: MakeAgent | None, learns: bool) -> Trainer:
-    """Refuses an agent that breaks the protocol, or has no room to play or, if it `learns`, to learn."""
+    """Refuses a user's agent that breaks the protocol, and an agent that `learns` but has no room."""
     trainer = trainer_for((make or agent_maker(env))(config, told_spec(env)), env, config)
-    check_memory(trainer, learns)
+    if config.agent.name not in AGENTS:
+        check_agent(trainer.agent, trainer.env, trainer.episodes, learns)
+    if learns:
+        trainer.check_state_fits()
     return trainer
 
 

@@ -68,7 +68,7 @@ def _paired_returns(
         return np.stack(list(each))
     # Only of shipped environments is it known that a step is cheap.
     brief = bool(template.identity) and episodes * env.spec.horizon * env.spec.num_actions <= _BRIEF_WORK
-    program = Program(play, template.identity and f"references {template.identity}", brief)
+    program = Program(play, "env.horizon or env.actions", runs_briefly=brief)
     given = template.values, np.uint32(stream), np.int32(seed)
     batches = [
         program(*given, np.arange(first, first + size, dtype=np.int32)) for first in range(0, episodes, size)

@@ -22,7 +22,6 @@ from dczero.logs.following import Follower, Turn
 from dczero.logs.judging import InPython, Judge
 from dczero.logs.reading import Source, read_log
 from dczero.logs.simulator import FitEnv
-from dczero.runs.compile_cache import use_compilation_cache
 from dczero.runs.env_building import build_env
 from dczero.runs.env_source import load_source
 from dczero.runs.outside_policy import Policy, checked_choice
@@ -100,7 +99,6 @@ def estimate_with(
         raise InputError(f"an estimate takes no `{name}`; it takes {', '.join(COLUMN_FLAGS)}")
     fit = env.description
     log = read_log(source, fit.columns.but_for(flags), say, vocabulary=fit.vocabulary)
-    use_compilation_cache()
     with jax.default_matmul_precision("highest"):
         return weigh_evidence(Judge(env, policy), log, say)
 

@@ -68,9 +68,7 @@ def fit(
     import jax
 
     from dczero.logs.ladder import STAGES, climb
-    from dczero.runs.compile_cache import use_compilation_cache
 
-    use_compilation_cache()
     holding = _holding(folder, whole.reading["checksum"], force) if folder else contextlib.nullcontext()
     with holding, jax.default_matmul_precision("highest"), progress("fitting", len(STAGES)) as report:
         fitted = climb(whole, held_out, columns, say, lambda stage: report(STAGES.index(stage), stage))

@@ -2,18 +2,25 @@
 
 import csv
 import io
+import os
 import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from tensorboardX.event_file_writer import EventsWriter
-from tensorboardX.proto.event_pb2 import Event
-from tensorboardX.summary import scalar
 
 from dczero.runs import run_folder
 from dczero.runs.stored_files import store
+
+# tensorboardX sets this variable as it loads, and the environment is the user's.
+_was_set = "CRC32C_SW_MODE" in os.environ
+from tensorboardX.event_file_writer import EventsWriter  # noqa: E402
+from tensorboardX.proto.event_pb2 import Event  # noqa: E402
+from tensorboardX.summary import scalar  # noqa: E402
+
+if not _was_set:
+    os.environ.pop("CRC32C_SW_MODE", None)
 
 Row = dict[str, float]
 WALL_TIME = "wall_time"  # for TensorBoard

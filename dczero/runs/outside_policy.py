@@ -22,7 +22,6 @@ from dczero.keys import Stream, stream_key
 from dczero.logs.prediction import predict_returns
 from dczero.rollout import Actor, advance
 from dczero.runs.comparison import check_episodes, compare, paired_returns, reference_returns
-from dczero.runs.compile_cache import use_compilation_cache
 from dczero.runs.env_building import build_env
 from dczero.runs.env_source import EnvObject, load_source
 from envs.dcmdp import Environment, Observation, Spec, State, episode_keys, keys_of_step
@@ -62,7 +61,6 @@ def evaluate(
         env = build_env(config, load_source(config))
     elif isinstance(env, HostEnv) or not isinstance(env, Environment):
         env = build_env(EnvConfig(), EnvObject(env))
-    use_compilation_cache()
     first_memory = memory if callable(memory) else lambda seen: copy.deepcopy(memory)
     play: Any = _compiled_returns if jit else _host_returns if isinstance(env, HostEnv) else _python_returns
     checked = functools.partial(checked_choice, env.spec, policy)

@@ -20,10 +20,10 @@ from dczero.runs.checkpoints import Checkpoint, save_checkpoint
 from dczero.runs.env_source import env_name
 from dczero.runs.launch import Launch
 from dczero.runs.metrics import CLOCKS, MetricsLog, Row, place_of
-from dczero.runs.own_source import LIBRARIES
 from dczero.runs.stored_files import Damaged, is_recorded, read_stored, remove, store
 from dczero.runs.weights_file import save_weights
 
+LIBRARIES = "dczero", "jax", "jaxlib", "flax", "optax", "mctx", "chex", "rlax", "numpy"
 _SMALL_SOURCES = run_folder.FACTORY_ORIGIN, run_folder.AGENT_ORIGIN
 
 

@@ -25,14 +25,12 @@ from dczero.runs.building import MakeAgent, agent_maker, build_trainer, trainer_
 from dczero.runs.callbacks import Callback, checked_callbacks
 from dczero.runs.code_changes import check_unchanged
 from dczero.runs.comparison import check_episodes, compare, reference_returns
-from dczero.runs.compile_cache import use_compilation_cache
 from dczero.runs.env_building import GYMNASIUM_KEYS, build_env
 from dczero.runs.env_source import OBJECT, EnvObject, is_gymnasium, kept_code, kept_source, named_after
 from dczero.runs.estimating import estimate_with
 from dczero.runs.export_file import export_platforms, write_export
 from dczero.runs.formats.agents import as_stored
 from dczero.runs.launch import Launch
-from dczero.runs.memory import check_memory
 from dczero.runs.named_arrays import misfit, name_leaves
 from dczero.runs.player import Player
 from dczero.runs.server import Server
@@ -165,7 +163,6 @@ class Run:
             )
         else:
             trainer = trainer_for(self._trainer.agent, other, moved.config)
-            check_memory(trainer, learns=False)
             if other.spec.horizon > self._told.horizon:
                 say(f"warning: the agent is not told that episodes go on past step {self._told.horizon:,}")
         moved._move_to(other, trainer)
@@ -247,7 +244,6 @@ class Run:
         return self._as_stored(agent_maker(env, self._agent_code()))
 
     def _build(self, given: Any) -> tuple[Environment, Trainer]:
-        use_compilation_cache()
         config = self.config
         env = build_env(
             config.env, kept_source(self.folder, config.env) if given is None else EnvObject(given)
@@ -265,6 +261,5 @@ class Run:
             TrainConfig, with_values(self.config.model_dump(), {"search.simulations": simulations})
         )
         trainer = trainer_for(self._make(config, self._told), self._env, config)
-        check_memory(trainer, learns=False)
         self._searching = {simulations: trainer}
         return trainer

@@ -19,7 +19,6 @@ from dczero.runs.callbacks import Callback
 from dczero.runs.checkpoints import Checkpoint, restore_checkpoint, save_checkpoint
 from dczero.runs.code_changes import check_unchanged, keep_fingerprint
 from dczero.runs.comparison import compare, reference_returns
-from dczero.runs.compile_cache import use_compilation_cache
 from dczero.runs.env_building import build_env
 from dczero.runs.env_source import describe_spec, env_name
 from dczero.runs.folder import claim_folder
@@ -48,7 +47,6 @@ def run_training(
     Another thread can stop the run by adding to `signals`.
     """
     signals = [] if signals is None else signals
-    use_compilation_cache()
     folder, config = launch.folder, launch.config
     env = build_env(config.env, launch.source)
     trainer = build_trainer(config, env, as_stored(agent_maker(env, launch.agent_code), folder), learns=True)
@@ -57,6 +55,12 @@ def run_training(
         inherited_weights(launch.start, trainer)  # refuses those that do not fit before anything is written
     # Before training, so that a fault in a reference does not waste a run.
     references = reference_returns(env, config.evaluation.episodes, Stream.MONITORING)
+    if not run_folder.has_begun(folder):
+        if hosts.is_writer():
+            say("A first run waits for the compiler.")
+        # Refuses a run that does not fit in memory before anything is written.
+        trainer.start_compiling(from_scratch=True)
+        trainer.finish_compiling()
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(deferred_signals(signals))
@@ -179,8 +183,7 @@ def _announce(launch: Launch, trainer: Trainer, resumed: Checkpoint | None) -> N
     say(
         f"Training {config.agent.label} on {env_name(config.env)} ({describe_spec(trainer.env.spec)}): "
         f"{seeds}, {counted(goal, 'step')} a seed{iterations}.\n"
-        f"Device: {hosts.describe_devices()}. Output: {launch.folder}. "
-        "The first iteration waits for the compiler."
+        f"Device: {hosts.describe_devices()}. Output: {launch.folder}."
     )
     if resumed:
         say(f"Resuming at step {resumed.steps:,}.")

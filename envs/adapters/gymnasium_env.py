@@ -1,14 +1,14 @@
 """Gymnasium's environments, as they are."""
 
+import contextlib
 import copy
 import functools
 import importlib
 import inspect
 import math
-import os
-import sys
 import weakref
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -22,6 +22,7 @@ from envs.faults import too_few
 from envs.host_env import HostEnv, Step
 from envs.temperature import default_temperature
 from envs.user_code import describe_failure, users_code
+from envs.user_imports import on_the_path
 
 _LARGEST_REWARD = 1e30  # so that a return is finite in float32 too
 
@@ -186,7 +187,10 @@ def factory(name: str, horizon: int | None = None) -> Callable[..., gymnasium.En
         return gymnasium.make(registered.id, **usual | options)
 
     creator = registered.entry_point
-    own = inspect.signature(registration.load_env_creator(creator) if isinstance(creator, str) else creator)  # type: ignore[arg-type]
+    if isinstance(creator, str):
+        with on_the_path(Path.cwd()) if module else contextlib.nullcontext():
+            creator = registration.load_env_creator(creator)
+    own = inspect.signature(creator)  # type: ignore[arg-type]
     limit = inspect.Parameter("max_episode_steps", inspect.Parameter.KEYWORD_ONLY, annotation=int)
     named = {limit.name: limit} | {
         each.name: each if each.kind == each.VAR_KEYWORD else each.replace(kind=each.KEYWORD_ONLY)
@@ -199,9 +203,9 @@ def factory(name: str, horizon: int | None = None) -> Callable[..., gymnasium.En
 
 def _import(module: str) -> None:
     """As `python` would, which also looks in the working folder."""
-    sys.path += [os.getcwd()] * (os.getcwd() not in sys.path)
     try:
-        importlib.import_module(module)
+        with on_the_path(Path.cwd()):
+            importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise InputError(missing_package(error)) from None
 

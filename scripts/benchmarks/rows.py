@@ -8,8 +8,6 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from envs.compiler_flags import SAFE_FUSIONS
-
 Row = dict[str, Any]
 _PEAK_UNIT = 1 if sys.platform == "darwin" else 1024
 
@@ -61,8 +59,7 @@ def run_python(arguments: list[str], variables: dict[str, str], status: int = 0)
 
 def environment(variables: dict[str, str]) -> dict[str, str]:
     kept = {name: value for name, value in os.environ.items() if name != "JAX_COMPILATION_CACHE_DIR"}
-    # A peer's JAX may not know this flag, and our own process sets it again.
-    return kept | variables | {"XLA_FLAGS": kept.get("XLA_FLAGS", "").replace(SAFE_FUSIONS, "")}
+    return kept | variables
 
 
 def peak_bytes() -> int:

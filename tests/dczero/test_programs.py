@@ -1,89 +1,31 @@
 """A program is shared by runs that differ in real numbers, and never by runs that differ in anything else."""
 
-import os
-import sys
-import types
-
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from dczero import programs
 from dczero.agents.shipped import agent_template, shipped_agent
 from dczero.config.loading import flatten, load_config
 from dczero.config.train import TrainConfig
 from dczero.programs import Program
-from dczero.runs import own_source
 from dczero.runs.building import trainer_for
-from dczero.runs.compile_cache import KeptTraces
 from dczero.runs.env_building import build_env
 from dczero.runs.env_source import load_source
 from dczero.templates import env_template
-from dczero.trainer import Learnt
-from envs import LogisticEnv
+from envs import InputError, LogisticEnv
 from envs.dcmdp import Spec
 from envs.tracing import told_spec
-from envs.user_code import MODULE_PREFIX
 
 
-class Shelf(dict):
-    put = dict.__setitem__
-
-
-def untraceable(*arguments):
-    raise LookupError("traced")
-
-
-def test_a_kept_trace_stands_in_for_its_function_and_for_no_other(monkeypatch):
-    monkeypatch.setattr(Program, "kept", Shelf())
-    given = {"x": np.arange(3, dtype=np.float32)}
-    Program(lambda given: Learnt({"a": [2 * given["x"], None]}, (given["x"].sum(),)), "one")(given)
-    found = Program(untraceable, "one")({"x": given["x"] + 1})
-    assert jax.tree.map(np.ndarray.tolist, jax.device_get(found)) == Learnt({"a": [[2, 4, 6], None]}, (6,))
-    others = ("two", given), (None, given), ("one", {"y": given["x"]}), ("one", {"x": given["x"][:2]})
-    for identity, argument in others:
-        with pytest.raises(LookupError):
-            Program(untraceable, identity)(argument)
-
-
-@pytest.fixture
-def source(tmp_path, monkeypatch):
-    """A command that runs from a checkout of one file."""
-    (path := tmp_path / "envs" / "rule.py").parent.mkdir()
-    path.write_text("1")
-    os.utime(path, (1, 1))
-    monkeypatch.setattr(own_source, "MODULE_PREFIX", MODULE_PREFIX)
-    monkeypatch.setattr(own_source, "_ROOT", tmp_path)
-    monkeypatch.setattr(own_source, "_command_began", 5.0)
-    for name in [name for name in sys.modules if name.startswith(MODULE_PREFIX)]:
-        monkeypatch.delitem(sys.modules, name)
-    KeptTraces(tmp_path / "traced").put(str(tmp_path), b"trace")
-    assert KeptTraces(tmp_path / "traced").get(str(tmp_path)) == b"trace"
-    return path
-
-
-@pytest.mark.parametrize("change", ["edit", "late edit", "user's file", "no command", "JAX's settings"])
-def test_no_trace_is_used_once_the_code_may_differ(source, change, tmp_path, monkeypatch):
-    earlier = KeptTraces(tmp_path / "traced")
-    if "edit" in change:
-        source.write_text("2")
-        os.utime(source, (9, 9) if change == "late edit" else (2, 2))
-    if change == "user's file":
-        monkeypatch.setitem(sys.modules, f"{MODULE_PREFIX}0", types.ModuleType("mine"))
-    if change == "no command":
-        monkeypatch.setattr(own_source, "_command_began", None)
-    with jax.threefry_partitionable(change != "JAX's settings"):
-        assert (earlier if change == "late edit" else KeptTraces(tmp_path / "traced")).get(
-            str(tmp_path)
-        ) is None
-
-
-@pytest.mark.parametrize("kept", [0, 12, -1])
-def test_a_trace_that_was_cut_is_missed_and_replaced(source, kept, tmp_path):
-    traces, (path,) = KeptTraces(tmp_path / "traced"), (tmp_path / "traced").iterdir()
-    path.write_bytes(path.read_bytes()[:kept])
-    assert not traces.get(str(tmp_path))
-    traces.put(str(tmp_path), b"again")
-    assert traces.get(str(tmp_path)) == b"again"
+def test_a_program_is_refused_for_what_it_needs_on_the_way_too(monkeypatch):
+    monkeypatch.setattr(programs, "total_memory", lambda: 10**7)
+    median = Program(lambda row: jnp.sort(jnp.outer(row, row).ravel())[row.size**2 // 2], "the size")
+    assert median(np.arange(1, 4, dtype=np.float32)) == 3
+    if jax.default_backend() == "cpu":
+        with pytest.raises(InputError, match=r"of memory.*lower the size"):
+            median(np.ones(2000, np.float32))
 
 
 def environment(*overrides):

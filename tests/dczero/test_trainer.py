@@ -19,7 +19,6 @@ from dczero.cli.main import main
 from dczero.config.loading import load_config
 from dczero.config.train import AGENTS, TrainConfig
 from dczero.keys import Stream
-from dczero.programs import Program
 from dczero.rollout import agent_actor, at_every_step, play_episode
 from dczero.runs.building import build_trainer
 from dczero.runs.env_building import build_env
@@ -74,7 +73,6 @@ def test_a_seed_fixes_a_run_and_nothing_compiles_twice(caplog, request):
 def test_the_training_step_lowers_for_cuda_and_tpu_at_full_precision(name, monkeypatch):
     trainer = debug_trainer(MovieLensEnv(horizon=4), "seeds=2", f"agent.name={name}")
     trainer.seeds_take_turns = False
-    monkeypatch.setattr(Program, "kept", None)
     for program, arguments in trainer.programs():
         leaves, tree = jax.tree.flatten(arguments)
         flat = jax.jit(

@@ -10,12 +10,12 @@ from jax import Array
 
 from dczero.agent import Agent, Choice
 from dczero.agents.default import learning
-from dczero.agents.default.descent import BATCH_STEPS, inherited
+from dczero.agents.default.descent import inherited
 from dczero.agents.default.lanes import split_batches
 from dczero.agents.default.model import UNAVAILABLE, Fit, Last, Past
 from dczero.agents.default.optimism import radius
 from dczero.agents.default.parts import Parts, Weights
-from dczero.agents.default.replay import Episode, kept_actions
+from dczero.agents.default.replay import Episode
 from dczero.agents.default.rules import draw_from, rule_probs, rule_scores
 from dczero.agents.default.tree import LEAST_FORESIGHT, Node, State, expand, search
 from dczero.agents.default.units import View
@@ -38,8 +38,6 @@ class DefaultAgent(Agent):
     def __init__(self, config: TrainConfig, spec: Spec, fit: Fit | None = None) -> None:
         super().__init__(spec)
         self.config, self.discount, self.fit = config, config.agent.discount, fit
-        kept = kept_actions(spec.horizon, spec.num_actions) / spec.num_actions
-        self.steps_in_an_update = kept * max(BATCH_STEPS, spec.horizon) * config.forecast.lanes
         self.split_batches = split_batches(config)
 
     def act(

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from dczero.agent import Agent, Choice, MemoryNeeds
+from dczero.agent import Agent, Choice
 from dczero.agents.muzero.descent import Descent, Losses, Moments
 from dczero.agents.muzero.ensemble import Box, Event, Members
 from dczero.agents.muzero.losses import total_loss, unroll_losses
@@ -26,7 +26,7 @@ from dczero.agents.muzero.replay import (
     sample_replay,
 )
 from dczero.agents.muzero.search import Decision, Root, decide
-from dczero.agents.muzero.sizes import even_share, memory_needs, recalled_episodes, unrolls_at_once
+from dczero.agents.muzero.sizes import even_share, recalled_episodes, unrolls_at_once
 from dczero.agents.muzero.targets import value_targets
 from dczero.lengths import without_padding
 from dczero.slate import pick
@@ -216,10 +216,6 @@ class MuZeroAgent(Agent):
             if self.ensemble.learns_alpha:
                 estimates["alpha"] = jnp.asarray(spec.alpha)
         return estimates
-
-    def stated_memory_needs(self, observation: Observation) -> MemoryNeeds:
-        counts = memory_needs(self.model, observation)
-        return MemoryNeeds(*({key: 4 * numbers for key, numbers in part.items()} for part in counts))
 
     def members_features(self, weights: Weights, episodes: Trajectory) -> Array | None:
         model = self.model.with_learnt_alpha(weights.ensemble)

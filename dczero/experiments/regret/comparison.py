@@ -30,9 +30,7 @@ class Comparison:
     @functools.cached_property
     def evaluator(self) -> "Evaluator":
         from dczero.experiments.regret.learners import build_evaluator
-        from dczero.runs.compile_cache import use_compilation_cache
 
-        use_compilation_cache()
         return build_evaluator(self.folder.config, self.folder.model)
 
     def complete(self, states: Sequence[CellState]) -> dict[str, Any]:
