@@ -77,6 +77,10 @@ class HostEnv(Environment):
                         "nothing from one episode to the next"
                     )
 
+    def repeats_sample(self, simulator: Simulator) -> bool:
+        again = (self._play_at_random([simulator], [seed])[0] for seed in range(SAMPLE_EPISODES))
+        return all(np.array_equal(new.sums, old.sums) for new, old in zip(again, self.sample, strict=True))
+
     def example_state(self, key: Array) -> State:
         return first_state(self.spec, jax.tree.map(jnp.asarray, self.example), self.initial_sigma())
 

@@ -1,8 +1,6 @@
 """Gymnasium's environments, as they are."""
 
 import contextlib
-import copy
-import functools
 import importlib
 import inspect
 import math
@@ -15,6 +13,7 @@ import gymnasium
 import numpy as np
 from gymnasium.envs import registration
 
+from envs.adapters.copying import USE_A_FUNCTION, copier
 from envs.adapters.gymnasium_spaces import ObservationReader, read_actions
 from envs.dcmdp import Observation, Spec
 from envs.errors import InputError
@@ -24,17 +23,19 @@ from envs.temperature import default_temperature
 from envs.user_code import describe_failure, users_code
 from envs.user_imports import on_the_path
 
+MASK_KEY = "action_mask"
 _LARGEST_REWARD = 1e30  # so that a return is finite in float32 too
 
 
 class GymnasiumEnv(HostEnv):
     """A Gymnasium environment with discrete actions. Several copies of it step side by side, in Python.
 
-    A `MultiDiscrete` of k equal sizes asks for a slate of k distinct actions.
+    A `MultiDiscrete` of k equal sizes asks for a slate of k distinct actions. A mask of actions is read from
+    `info["action_mask"]`, from a method `action_masks()`, and from the key `action_mask` of an observation.
 
     Args:
         task: an id that `gymnasium.make` takes; a function that makes a `gymnasium.Env`; or such an
-            environment, which is then copied and never played itself.
+            environment, which is then copied. It plays a few episodes itself, to check the copies.
         horizon: H. Unset: the environment's time limit.
         contexts: X. With more than one, `info["context"]` names each step's, from 0 to X - 1; for a
             slate, each position's.
@@ -43,6 +44,8 @@ class GymnasiumEnv(HostEnv):
         fixed_slate: promises that the actions' features and mask stay as they are within an episode. They
             are then stored once for each episode, which saves much time and memory with many actions.
     """
+
+    reads_every_mask = True
 
     def __init__(
         self,
@@ -54,11 +57,16 @@ class GymnasiumEnv(HostEnv):
         temperature: float | None = None,
         fixed_slate: bool = False,
     ) -> None:
-        self._make, self._made = _maker(task, horizon), list[gymnasium.Env]()
+        self._make = _maker(task, horizon)
+        self._made: list[gymnasium.Env] = []
+        self._fixed_slate = fixed_slate
+        self._original = task if isinstance(task, gymnasium.Env) else None
         weakref.finalize(self, _close, self._made)
         first = self._new_copy()
         actions, slate_size, self.their_action = read_actions(getattr(first, "action_space", None))
-        self.reader = ObservationReader(getattr(first, "observation_space", None), actions, contexts)
+        self.reader = ObservationReader(
+            getattr(first, "observation_space", None), actions, slate_size, contexts
+        )
         if (horizon := _time_limit(first) if horizon is None else horizon) is None:
             raise InputError(
                 "the simulator has no time limit, so its horizon is unknown; set env.horizon to the most "
@@ -84,8 +92,25 @@ class GymnasiumEnv(HostEnv):
             slate_size=slate_size,
         )
 
+    def with_info_mask_only(self) -> "GymnasiumEnv":
+        """As releases 1 to 3 read the simulator, and as the runs that they stored must go on reading it."""
+        return _InfoMaskOnly(
+            self._make,
+            horizon=self.spec.horizon,
+            contexts=self.spec.num_contexts,
+            alpha=self.spec.alpha,
+            temperature=self.spec.temperature,
+            fixed_slate=self._fixed_slate,
+        )
+
     def new_simulator(self) -> "_Simulator":
         return _Simulator(self, self._new_copy())
+
+    def check_seeding(self) -> None:
+        """A copy may also have lost what the object held, or may still read the object."""
+        super().check_seeding()
+        if self._original is not None and not self.repeats_sample(_Simulator(self, self._original)):
+            raise InputError(f"a copy of the simulator does not play as the object does; {USE_A_FUNCTION}")
 
     def _new_copy(self) -> gymnasium.Env:
         with users_code("the simulator cannot be made"):
@@ -98,9 +123,16 @@ class GymnasiumEnv(HostEnv):
         return made
 
 
+class _InfoMaskOnly(GymnasiumEnv):
+    reads_every_mask = False
+
+
 class _Simulator:
     def __init__(self, env: GymnasiumEnv, theirs: gymnasium.Env) -> None:
-        self._env, self._theirs = env, theirs
+        self._env = env
+        self._theirs = theirs
+        method = theirs.get_wrapper_attr("action_masks") if theirs.has_wrapper_attr("action_masks") else None
+        self._action_masks = method if callable(method) else None
         self._first: Observation
         self._steps = 0
 
@@ -129,7 +161,7 @@ class _Simulator:
 
     def _reset(self, seed: int) -> Observation:
         observation, info = _parts(self._theirs.reset(seed=seed), "reset", "observation", "info")
-        return self._env.reader.read(observation, info.get("action_mask"))
+        return self._read(observation, info)
 
     def _step(self, action: np.ndarray) -> Step:
         result, spec = self._theirs.step(self._env.their_action(action)), self._env.spec
@@ -151,16 +183,23 @@ class _Simulator:
         if terminated:
             return Step(None, context.astype(int), paid, True, False)
         is_cut = bool(truncated) or self._steps >= spec.horizon
-        seen = self._env.reader.read(observation, info.get("action_mask"))
+        seen = self._read(observation, info)
         return Step(self._as_known(seen, is_cut), context.astype(int), paid, False, is_cut)
+
+    def _read(self, observation: Any, info: Mapping[str, Any]) -> Observation:
+        masks = {f'info["{MASK_KEY}"]': info.get(MASK_KEY)}
+        if self._env.reads_every_mask:
+            if self._action_masks:
+                masks["action_masks()"] = self._action_masks()
+            if isinstance(observation, Mapping):
+                masks[f"the observation's {MASK_KEY!r}"] = observation.get(MASK_KEY)
+        return self._env.reader.read(observation, masks)
 
     def _as_known(self, seen: Observation, is_last: bool = False) -> Observation:
         """With the fields of the example. Nobody acts on the last observation, so it needs no action."""
         known, mask = self._env.example.available, seen.available
         if known is None and mask is not None:
-            raise InputError(
-                'it gives info["action_mask"], but did not in its first reset; give it there too'
-            )
+            raise InputError("it gives a mask of actions, but did not in its first reset; give it there too")
         if known is not None and (mask is None or mask.sum() < self._env.spec.slate_size):
             if mask is not None and not is_last:
                 raise InputError(too_few(self._env.spec))
@@ -224,7 +263,7 @@ def _maker(task: Any, horizon: int | None) -> Callable[[], Any]:
         with users_code():
             return factory(task, horizon)
     if isinstance(task, gymnasium.Env):
-        return functools.partial(copy.deepcopy, task)
+        return copier(task)
     if not callable(task):
         raise InputError(
             f"GymnasiumEnv takes an id, a gymnasium.Env or a function, got {type(task).__name__}"

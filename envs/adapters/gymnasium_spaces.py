@@ -1,5 +1,6 @@
 """From Gymnasium's spaces to our actions and observations."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -39,11 +40,12 @@ def read_actions(space: Any) -> tuple[int, int, Callable[[np.ndarray], Any]]:
 class ObservationReader:
     """A `Dict` whose keys are all fields of `Observation` gives those fields. All else goes into `shared`."""
 
-    def __init__(self, space: Any, actions: int, contexts: int) -> None:
-        if not (isinstance(space, spaces.Space) and space.is_np_flattenable):
-            raise InputError(f"the simulator's observation space, {_brief(space)}, cannot be made a vector")
+    def __init__(self, space: Any, actions: int, slate_size: int, contexts: int) -> None:
+        _check_readable(space)
         check_memory(8 * spaces.flatdim(space), "one observation", "the size of the observation space")
-        self._space, self._actions = space, actions
+        self._space = space
+        self._actions = actions
+        self._slate_size = slate_size
         has_fields = isinstance(space, spaces.Dict) and set(space.keys()) <= set(Observation._fields)
         self._parts: dict[str, Any] | None = dict(space.spaces) if has_fields else None  # type: ignore[attr-defined]
         self.slate = tuple(name for name in SLATE if name in (self._parts or ()))
@@ -61,8 +63,11 @@ class ObservationReader:
                 "the rows of `per_action` and `per_context` must be of one length: agents multiply them"
             )
 
-    def read(self, observation: Any, mask: Any) -> Observation:
-        """`mask` is `info["action_mask"]`, or None. It copies: a simulator may reuse its arrays."""
+    def read(self, observation: Any, masks: Mapping[str, Any]) -> Observation:
+        """An action is available if the observation's `available` and all of `masks` allow it.
+
+        Their keys are what messages call them. It copies, since a simulator may reuse its arrays.
+        """
         _check(self._space, observation, "the observation")
         if self._parts is None:
             fields = {"shared": spaces.flatten(self._space, observation)}
@@ -78,22 +83,43 @@ class ObservationReader:
         arrays: dict[str, Any] = {
             name: np.array(part, bool if name == "available" else np.float32) for name, part in fields.items()
         }
-        if mask is not None:
-            arrays["available"] = self._read_mask(mask) & arrays.get("available", True)
+        for name, mask in masks.items():
+            if mask is not None:
+                arrays["available"] = self._read_mask(mask, name) & arrays.get("available", True)
         return Observation(**arrays)
 
-    def _read_mask(self, mask: Any) -> np.ndarray:
-        # A `MultiDiscrete` takes a tuple with a mask for each of its entries.
-        if isinstance(mask, tuple) and mask and np.ndim(mask[0]):
-            if not all(np.array_equal(each, mask[0]) for each in mask):
-                raise InputError('info["action_mask"] must be the same for every position of a slate')
-            mask = mask[0]
+    def _read_mask(self, mask: Any, name: str) -> np.ndarray:
+        """[A]. For a slate, Gymnasium has a mask for each position, and sb3-contrib joins them."""
         given = np.asarray(mask)
-        if given.shape != (self._actions,):
-            raise InputError(f'info["action_mask"] must have shape ({self._actions},), got {given.shape}')
-        if not (given == (flags := given.astype(bool))).all():
-            raise InputError('info["action_mask"] must hold only 0 and 1')
-        return flags
+        for_each_position = (self._slate_size, self._actions)
+        if given.shape not in ((self._actions,), for_each_position, (math.prod(for_each_position),)):
+            raise InputError(f"{name} must have shape ({self._actions},), got {given.shape}")
+        if not np.isin(given, (0, 1)).all():
+            raise InputError(f"{name} must hold only 0 and 1")
+        rows = given.reshape(-1, self._actions).astype(bool)
+        if (rows != rows[0]).any():
+            raise InputError(f"{name} must be the same for every position of a slate")
+        return rows[0]
+
+
+def _check_readable(space: Any) -> None:
+    if _is_readable(space):
+        return
+    remedy = "wrap the simulator in gymnasium.wrappers.TransformObservation, to turn it into numbers"
+    if not isinstance(space, spaces.Dict):
+        raise InputError(f"the observation space, {_brief(space)}, cannot be made a vector; {remedy}")
+    readable = [key for key, part in space.spaces.items() if _is_readable(part)]
+    unreadable = ", ".join(repr(key) for key in space.spaces if key not in readable)
+    if readable:
+        remedy += f", or in gymnasium.wrappers.FilterObservation(env, {readable}), to leave it out"
+    raise InputError(f"the observation's {unreadable} cannot be made a vector; {remedy}")
+
+
+def _is_readable(space: Any) -> bool:
+    try:
+        return isinstance(space, spaces.Space) and spaces.flatdim(space) >= 0
+    except (NotImplementedError, ValueError):
+        return False
 
 
 def _check(space: Any, value: Any, name: str) -> None:

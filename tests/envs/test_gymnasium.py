@@ -1,14 +1,17 @@
 """What the adapter makes of Gymnasium's spaces, and of a simulator that misbehaves."""
 
 import random
+import threading
 from pathlib import Path
 
 import gymnasium
 import jax
 import numpy as np
 import pytest
-from gymnasium import spaces
+from gymnasium import spaces, wrappers
+from gymnasium.utils import EzPickle
 
+import dczero
 from dczero.cli.main import main
 from dczero.host.batch import Batch
 from dczero.rollout import padded
@@ -118,3 +121,132 @@ def test_what_cannot_be_used_is_named(arguments, cause, capsys, tmp_path, monkey
     )
     assert main(["check", *arguments.split()]) == 2
     assert cause in (error := capsys.readouterr().err) and len(error.splitlines()) == 1
+
+
+class Parcels(gymnasium.Env):
+    """Three parcels pay 1, 2 and 4 on delivery. A second visit costs 9, so every legal round gets 7."""
+
+    observation_space, action_space = spaces.MultiBinary(3), spaces.Discrete(3)
+    tip = 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.waiting = np.ones(3, np.int8)
+        return self.waiting, {}
+
+    def step(self, action):
+        reward = 2**action + self.tip if self.waiting[action] else -9
+        self.waiting[action] = 0
+        return self.waiting, reward, not self.waiting.any(), False, {}
+
+
+class MaskMethod(gymnasium.Wrapper):
+    def action_masks(self):
+        return [bool(each) for each in self.unwrapped.waiting]
+
+
+def with_mask_key(env):
+    space = spaces.Dict(action_mask=spaces.Box(0, 1, (3,)), load=spaces.Discrete(4))
+    return wrappers.TransformObservation(
+        env, lambda left: {"action_mask": 1.0 * left, "load": left.sum()}, space
+    )
+
+
+def round_of(env, actions=(0, 1, 2)):
+    (simulator,) = env.simulators(1)
+    simulator.reset(0)
+    return [simulator.step(np.array(action)).reward for action in actions]
+
+
+@pytest.mark.parametrize("masked", [MaskMethod, with_mask_key])
+def test_a_mask_is_obeyed_under_any_wrappers(masked):
+    env = wrappers.TimeLimit(wrappers.OrderEnforcing(masked(Parcels())), 3)
+    result = dczero.evaluate(lambda memory, seen, key: (seen.available.argmax(), memory), env, episodes=16)
+    assert result["returns"] == {"agent": 7, "random": 7}
+
+
+@pytest.mark.parametrize("mask", [[1, 0, 1], [1, 0, 1] * 2, ([1, 0, 1],) * 2])
+def test_a_slates_mask_is_read_in_each_spelling(mask):
+    env = with_spaces(action_space=spaces.MultiDiscrete([3, 3]), action_masks=lambda: mask)
+    assert GymnasiumEnv(env, horizon=2).example.available.tolist() == [True, False, True]
+
+
+def test_an_action_must_pass_every_mask():
+    env = with_mask_key(Parcels())
+    env.action_masks = lambda: [True, True, False]
+    (simulator,) = GymnasiumEnv(env, horizon=3).simulators(1)
+    simulator.reset(0)
+    assert simulator.step(np.array(0)).seen.available.tolist() == [False, True, False]
+
+
+@pytest.mark.parametrize(("mask", "cause"), [([1, 1, 1], "must have shape"), ([0, -np.inf], "only 0 and 1")])
+def test_a_mask_that_is_not_understood_is_refused(mask, cause):
+    with pytest.raises(InputError, match=rf"action_masks\(\) .*{cause}"):
+        GymnasiumEnv(with_spaces(action_masks=lambda: mask), horizon=2)
+
+
+def test_a_wrappers_function_reads_its_own_copy():
+    parcels = Parcels()
+    parcels.reset()
+    env = wrappers.TransformReward(parcels, lambda reward: reward * parcels.waiting.sum())
+    assert round_of(GymnasiumEnv(env, horizon=3)) == [1 * 2, 2 * 1, 4 * 0]
+
+
+class Remade(Parcels, EzPickle):
+    def __init__(self, engine=False):
+        EzPickle.__init__(self, engine)
+        self.engine = threading.Lock() if engine else None  # which cannot be copied
+
+
+def test_what_was_set_after_making_is_copied():
+    parcels = Remade()
+    parcels.tip = 10
+    assert round_of(GymnasiumEnv(parcels, horizon=3)) == [11, 12, 14]
+
+
+def test_a_simulator_that_can_only_be_made_anew_is_refused_once_it_is_changed():
+    parcels = Remade(engine=True)
+    check_contract(GymnasiumEnv(parcels, horizon=3))
+    parcels.tip = 10
+    with pytest.raises(InputError, match="does not play as the object does; pass a function"):
+        check_contract(GymnasiumEnv(parcels, horizon=3))
+
+
+def test_a_copy_that_reads_the_original_or_cannot_be_made_is_refused():
+    parcels = Parcels()
+    parcels.reset()
+
+    class Hurry(gymnasium.RewardWrapper):
+        def reward(self, reward):
+            return reward * parcels.waiting.sum()
+
+    for env in Hurry(parcels), with_spaces(engine=threading.Lock()):
+        with pytest.raises(InputError, match="pass a function"):
+            check_contract(GymnasiumEnv(env, horizon=3))
+
+
+class Sentences(gymnasium.Space):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("space", "remedy"),
+    [
+        (
+            spaces.Dict(task=Sentences(), view=spaces.Discrete(2)),
+            r"'task'.*FilterObservation\(env, \['view'\]",
+        ),
+        (spaces.Tuple([Sentences()]), "TransformObservation"),
+        (spaces.Sequence(spaces.Discrete(2)), "TransformObservation"),
+    ],
+)
+def test_a_space_that_cannot_be_read_says_what_to_wrap(space, remedy):
+    with pytest.raises(InputError, match=remedy):
+        GymnasiumEnv(with_spaces(observation_space=space), horizon=2)
+
+
+@pytest.mark.parametrize("masked", [MaskMethod, with_mask_key])
+def test_an_older_run_finds_the_simulator_as_it_left_it(masked):
+    env = GymnasiumEnv(masked(Parcels()), horizon=3).with_info_mask_only()
+    assert env.example.available is None and not env.spec.slate_changes
+    assert round_of(env, actions=(0, 0)) == [1, -9]
