@@ -4,10 +4,10 @@ from .history.observed import History as History
 from .lengths import without_padding as without_padding
 from .runs.estimating import estimate as estimate
 from .runs.fitting import fit as fit
+from .runs.metrics import WandbLog as WandbLog
 from .runs.outside_policy import evaluate as evaluate
 from .runs.trained import Run as Run
 from .runs.trained import train as train
-from .runs.wandb_log import WandbLog as WandbLog
 from .scans import fade as fade
 from .slate import describe_slate as describe_slate
 from .trajectory import Trajectory as Trajectory

@@ -19,8 +19,8 @@ LAYERS = [
     ["dczero.agents"],
     ["dczero.logs"],
     ["dczero.figures"],
-    ["dczero.runs"],
-    ["dczero.experiments", "dczero.runs.formats.studies", "dczero.gym"],
+    ["dczero.runs", "dczero.legacy"],
+    ["dczero.experiments", "dczero.legacy.studies", "dczero.gym"],
     ["dczero.cli", "dczero.__main__"],
 ]
 

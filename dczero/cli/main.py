@@ -15,8 +15,7 @@ from collections.abc import Sequence
 from importlib import metadata
 from typing import NoReturn
 
-from dczero.runs.stopping import Diverged, Stopped
-from dczero.runs.terminal import tolerate_any_encoding
+from dczero.runs.terminal import Diverged, Stopped, tolerate_any_encoding
 from envs.cache_folder import keep_compiled_programs
 from envs.errors import InputError
 

@@ -2,15 +2,13 @@
 
 import argparse
 import contextlib
-import os
 import sys
 
 from dczero.cli import arguments
 from dczero.cli.comparison_table import print_comparison
-from dczero.config.loading import apply_overrides, read_config, validate
-from dczero.config.train import TrainConfig
+from dczero.config.loading import parse_overrides
+from dczero.runs.launch import Launch, train_config
 from dczero.runs.terminal import say
-from envs.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,21 +31,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def run(args: argparse.Namespace) -> int:
-    document = apply_overrides(read_config(args.config), args.overrides)
-    if "sweep" in document:
-        raise InputError(f"{args.config} has a `sweep` section; run it with `dczero sweep`")
-    config = validate(TrainConfig, document)
+def run(args: argparse.Namespace) -> None:
     folder = arguments.out_folder(args.out, args.config)
+    config = train_config(args.config, parse_overrides(args.overrides), folder)
+    callbacks = []
+    if args.wandb:
+        from dczero.runs.metrics import WandbLog
 
-    from dczero.runs.launch import Launch
-    from dczero.runs.wandb_log import WandbLog
-
-    callbacks = [WandbLog(args.wandb)] if args.wandb else []
+        callbacks.append(WandbLog(args.wandb))
     launch = Launch.checked(folder, config)
-    results, speaks = launch.finished_results(), True
-    if args.distributed or (args.coordinator, args.processes, args.process_id) != (None, None, None):
-        speaks = _join_hosts(args, finished=bool(results))
+    results = launch.finished_results()
+
+    speaks = True
+    cluster = args.coordinator, args.processes, args.process_id
+    if args.distributed or any(part is not None for part in cluster):
+        from dczero.runs.training_run import join_hosts
+
+        speaks = join_hosts(*cluster, finished=bool(results))
     if results:
         say(f"{folder} is finished, at step {results['steps']:,}; raise `steps` to extend it.")
     else:
@@ -55,27 +55,6 @@ def run(args: argparse.Namespace) -> int:
 
         # What a user's code prints must not spoil `--json`.
         with contextlib.redirect_stdout(sys.stderr):
-            results = run_training(launch, callbacks)[0]
+            results, _env, _trainer = run_training(launch, callbacks)
     if speaks:
         print_comparison(results, args.json)
-    return 0
-
-
-def _join_hosts(args: argparse.Namespace, finished: bool) -> bool:
-    """Whether this is the host that writes."""
-    import jax
-
-    from dczero.runs import hosts
-
-    # gloo, which joins CPU hosts, greets on standard output. That is kept for our results.
-    sys.stdout = os.fdopen(os.dup(1), "w", buffering=1)
-    os.dup2(2, 1)
-    # It would swallow a SIGTERM that comes before the run sets its own handler.
-    jax.config.update("jax_enable_preemption_service", False)
-    try:
-        jax.distributed.initialize(args.coordinator, args.processes, args.process_id)
-    except ValueError as error:
-        raise InputError(f"cannot join the other hosts ({error}); see --coordinator in --help") from None
-    remedy = "only one finds the run finished, and all must see the same --out"
-    hosts.check_hosts_agree("checkpoint", bytes([finished]), remedy)
-    return hosts.is_writer()

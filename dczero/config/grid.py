@@ -9,7 +9,6 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from dczero.config.keys_read import read_settings
 from dczero.config.loading import (
     fields,
     flatten,
@@ -22,7 +21,7 @@ from dczero.config.loading import (
 )
 from dczero.config.regret import RegretConfig
 from dczero.config.spelling import check_no_thousands, comma_list, takes_list
-from dczero.config.train import TrainConfig
+from dczero.config.train import TrainConfig, read_settings
 from envs.documents import is_option
 from envs.errors import InputError
 

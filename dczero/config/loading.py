@@ -2,14 +2,14 @@
 
 import os
 import reprlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 import pydantic
 import yaml
 
-from dczero.config.section import Section, is_section
+from dczero.config.section import Section, fields, flatten
 from dczero.config.train import AGENTS, TrainConfig
 from envs.documents import (
     MAX_DEPTH,
@@ -33,17 +33,16 @@ SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.
 def load_config(kind: type[ConfigT], source: str | Path, overrides: Sequence[str] = ()) -> ConfigT:
     """The config in a YAML file, or the shipped one of that name, with `overrides` applied."""
     combine = with_overrides if kind is TrainConfig else with_values
-    return validate(kind, combine(read_config(source), *_layers(overrides)))
+    return validate(kind, combine(read_config(source), *parse_overrides(overrides)))
 
 
 def read_config(source: str | Path) -> dict[str, Any]:
     """Nested sections, also where the file spells them with dots."""
-    shipped = sorted(path.stem for path in SHIPPED.glob("*.yaml"))
     path = Path(os.path.expanduser(source))
-    if isinstance(source, str) and key_name(source).removeprefix("starting_points/") in shipped:
-        path = SHIPPED / f"{key_name(source)}.yaml"
+    if is_shipped_config(source):
+        path = SHIPPED / f"{key_name(str(source))}.yaml"
     if not path.is_file():
-        raise InputError(f"{source}: no such config file; the shipped ones are {', '.join(shipped)}")
+        raise InputError(f"{source}: no such config file; the shipped ones are {', '.join(_shipped_names())}")
     written = read_document(path, MAX_CONFIG_BYTES)
     document: dict[str, Any] = {}
     try:
@@ -53,12 +52,20 @@ def read_config(source: str | Path) -> dict[str, Any]:
     return document
 
 
+def is_shipped_config(source: str | Path) -> bool:
+    return isinstance(source, str) and key_name(source).removeprefix("starting_points/") in _shipped_names()
+
+
+def _shipped_names() -> list[str]:
+    return sorted(path.stem for path in SHIPPED.glob("*.yaml"))
+
+
 def apply_overrides(document: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
     """A copy of `document` with each `key=value` set. Of two for the same key, the later holds."""
-    return with_overrides(document, *_layers(overrides))
+    return with_overrides(document, *parse_overrides(overrides))
 
 
-def _layers(overrides: Sequence[str]) -> list[dict[str, Any]]:
+def parse_overrides(overrides: Sequence[str]) -> list[dict[str, Any]]:
     return [{key: value} for key, value in map(parse_override, overrides)]
 
 
@@ -174,25 +181,6 @@ def unknown_key(kind: type[Section], key: str) -> str:
     known = list(dict(fields(kind)))
     misplaced = [name for name in known if name.rpartition(".")[2] == key.rpartition(".")[2]]
     return f"unknown key {key[:80]!r}{suggestion(key[:80], misplaced or known)}"
-
-
-def fields(kind: type[Section], prefix: str = "") -> Iterator[tuple[str, pydantic.fields.FieldInfo]]:
-    """Every dotted key of a config class, sections included."""
-    for name, field in kind.model_fields.items():
-        yield prefix + name, field
-        if is_section(field.annotation):
-            yield from fields(field.annotation, f"{prefix}{name}.")
-
-
-def flatten(document: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    """The values of a nested mapping, by dotted key."""
-    flat: dict[str, Any] = {}
-    for key, value in document.items():
-        name = f"{prefix}{key}"
-        flat |= (
-            flatten(value, f"{name}.") if isinstance(value, dict) and not is_option(name) else {name: value}
-        )
-    return flat
 
 
 def changed_keys(old: Section, new: Section) -> dict[str, tuple[Any, Any]]:

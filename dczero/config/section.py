@@ -1,11 +1,13 @@
 """The base of every config class, and the value types that they share."""
 
+from collections.abc import Iterator
 from typing import Annotated, Any, TypeGuard
 
 import pydantic
 from pydantic import Field
 
 from dczero.config.spelling import respell
+from envs.documents import is_option
 
 MAX_SEEDS = 10_000
 
@@ -49,3 +51,22 @@ Seed = Annotated[int, Field(ge=0, lt=2**31)]
 Seeds = Annotated[tuple[Seed, ...], pydantic.BeforeValidator(_list_seeds), pydantic.AfterValidator(_distinct)]
 Count = Annotated[int, Field(ge=1, lt=2**31)]
 Share = Annotated[float, Field(ge=0, le=1)]
+
+
+def fields(kind: type[Section], prefix: str = "") -> Iterator[tuple[str, pydantic.fields.FieldInfo]]:
+    """Every dotted key of a config class, sections included."""
+    for name, field in kind.model_fields.items():
+        yield prefix + name, field
+        if is_section(field.annotation):
+            yield from fields(field.annotation, f"{prefix}{name}.")
+
+
+def flatten(document: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """The values of a nested mapping, by dotted key."""
+    flat: dict[str, Any] = {}
+    for key, value in document.items():
+        name = f"{prefix}{key}"
+        flat |= (
+            flatten(value, f"{name}.") if isinstance(value, dict) and not is_option(name) else {name: value}
+        )
+    return flat

@@ -1,6 +1,7 @@
-"""The config of `dczero train`."""
+"""The config of `dczero train`, and which of its keys each agent reads."""
 
-from typing import Annotated, Literal, Self
+from collections.abc import Collection, Iterable
+from typing import Annotated, Any, Literal, Self
 
 import pydantic
 from pydantic import Field
@@ -15,8 +16,9 @@ from dczero.config.muzero import (
     SearchConfig,
 )
 from dczero.config.options import Options
-from dczero.config.section import Count, Section, Seeds, Share
+from dczero.config.section import Count, Section, Seeds, Share, flatten
 from envs.documents import key_name
+from envs.errors import InputError
 
 MUZEROS = "dczero", "muzero", "hist_muzero", "gru_muzero", "hybrid"
 FORECASTERS = "dczero", "muzero", "gru_muzero"
@@ -79,6 +81,11 @@ class AgentConfig(Section):
     def is_of_default(self) -> bool:
         """Whether it learns as `default` does, and reads the same keys."""
         return self.forecasts or self.name == "slateq"
+
+    @property
+    def takes_options(self) -> bool:
+        """Whether it is `ppo` or a user's class, which are set by `agent.options` alone."""
+        return self.name not in (*MUZEROS, "slateq")
 
     @property
     def is_oracle(self) -> bool:
@@ -159,7 +166,7 @@ class TrainConfig(Section):
 
     @pydantic.model_validator(mode="after")
     def _sizes_fit(self) -> Self:
-        if self.agent.name not in (*MUZEROS, "slateq"):
+        if self.agent.takes_options:
             return self
         if self.agent.options:
             key = f"agent.options.{next(iter(self.agent.options))[:80]}"
@@ -179,3 +186,73 @@ class TrainConfig(Section):
                 f"learner.replay_episodes must be at least actor.episodes ({self.actor.episodes})"
             )
         return self
+
+
+# The keys that each agent does not read. A key that is not listed counts as read by all.
+# A name that ends in a dot stands for a whole section.
+_STACK_READER = "agent.history_network", "agent.history_layers"
+_BOX = "agent.optimism", "ensemble.", "learner.cancel_luck"
+_IGNORED_BY_PAPER = {
+    "dczero": ("agent.history", *_STACK_READER, "learner.context_weight"),
+    "muzero": ("agent.history", *_STACK_READER, *_BOX),
+    "hist_muzero": _BOX,
+    "gru_muzero": (*_STACK_READER, *_BOX),
+    "hybrid": ("learner.context_weight",),
+}
+_IGNORED_BY_FORECAST = (
+    *("agent.history", *_STACK_READER, "agent.fixed_slate", "network.heads"),
+    *("ensemble.layers", "ensemble.batch_size", "ensemble.replay_ratio"),
+    *("search.every_action", "search.value_scale", "learner.", "optimizer."),
+)
+_READ_BY_FORECAST = "learner.replay_ratio", "optimizer.learning_rate"
+_IGNORED_BY_SLATEQ = (
+    *(
+        "agent.recipe",
+        "agent.optimism",
+        "agent.learn_alpha",
+        "agent.alpha",
+        "agent.sigma",
+        "ensemble.",
+        "search.",
+    ),
+    *("forecast.traces", "forecast.repeats", "forecast.imagine", "forecast.counts"),
+)
+_IGNORED_BY_OTHERS = (
+    *("agent.recipe", "agent.discount", "agent.optimism", "agent.learn_alpha", "agent.alpha", "agent.sigma"),
+    *("agent.history", *_STACK_READER, "agent.fixed_slate", "actor.epsilon"),
+    *("network.", "ensemble.", "forecast.", "search.", "learner.", "optimizer."),
+)
+
+
+def reads(agent: AgentConfig, key: str) -> bool:
+    """False only if the key's value can change nothing in a run of this agent, in any environment."""
+    if agent.is_of_default and key in _READ_BY_FORECAST:
+        return True
+    return not any(key.startswith(name) if name.endswith(".") else key == name for name in _ignored(agent))
+
+
+def refuse_ignored_keys(agent: AgentConfig, keys: Iterable[str]) -> None:
+    """Of the dotted keys that a user has set. Only the MuZeros, which share settings, may skip some."""
+    if agent.takes_options and (ignored := [key for key in keys if not reads(agent, key)]):
+        option = ignored[0].rpartition(".")[2]
+        raise InputError(
+            f"{agent.name} does not read {', '.join(ignored)}; leave that out. Its own settings are the "
+            f"parameters of its class, as in agent.options.{option}"
+        )
+
+
+def read_settings(config: TrainConfig, but: Collection[str] = ()) -> dict[str, Any]:
+    """By dotted key, without the sections `but`. Two configs that agree in these give the same run."""
+    settings = flatten(config.model_dump(mode="json", exclude=set(but)))
+    return {key: value for key, value in settings.items() if reads(config.agent, key)}
+
+
+def _ignored(agent: AgentConfig) -> tuple[str, ...]:
+    if agent.name == "slateq":
+        return "agent.options.", *_IGNORED_BY_FORECAST, *_IGNORED_BY_SLATEQ
+    if agent.name not in MUZEROS:
+        return _IGNORED_BY_OTHERS
+    if agent.forecasts:
+        return "agent.options.", *_IGNORED_BY_FORECAST
+    layers = ("agent.history_layers",) if agent.history_network == "mlp" else ()
+    return "agent.options.", "forecast.", *_IGNORED_BY_PAPER.get(agent.name, ()), *layers

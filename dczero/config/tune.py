@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 from pydantic import Field
 
-from dczero.config.keys_read import read_settings
 from dczero.config.loading import (
     fields,
     flatten,
@@ -21,7 +20,7 @@ from dczero.config.loading import (
 from dczero.config.search_space import Dimension, read_space
 from dczero.config.section import Section, Seed
 from dczero.config.spelling import comma_list
-from dczero.config.train import TrainConfig
+from dczero.config.train import TrainConfig, read_settings
 from envs.documents import is_option, key_name
 from envs.errors import InputError
 

@@ -8,7 +8,6 @@ from dczero.experiments.run_plan import RunPlan
 from dczero.experiments.study import Measured, StudyCell
 from dczero.experiments.study_folder import RUNS, Record, Results, StudyFolder, Tables
 from dczero.runs import run_folder
-from dczero.runs.formats import format_2
 from envs.user_code import UserCode
 
 
@@ -40,7 +39,7 @@ class RunCell(StudyCell):
         allowed: list[list[str]] = [[], ["seeds"]] if "episodes" in other.tables else [[]]
         if not (record and self.differences(record) in allowed):
             return None
-        counted = format_2.counted_padding(record, self._run, config)
+        counted = record.get("count_padding", run_folder.upgrade(self._run).counted_padding(config))
         if counted != run_folder.check_resumable(self._run, config).actor.count_padding:
             return None
         if not set(config.seeds) <= set(record["settings"]["seeds"]):

@@ -15,8 +15,7 @@ from typing import Any, Literal, NoReturn
 
 from dczero.plurals import counted
 from dczero.runs.folder import InUse, hold_lock
-from dczero.runs.stopping import Diverged, Stopped
-from dczero.runs.terminal import say
+from dczero.runs.terminal import Diverged, Stopped, say
 from envs.errors import InputError
 
 Status = Literal["waiting", "started", "finished", "failed"]

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import io
 import json
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,10 +12,17 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from dczero.figures.style import save_figure
-from dczero.runs.folder import MARKER, check_folder, claim_folder, folder_kind, write_whole
-from dczero.runs.formats.experiments import unrecorded_study
-from dczero.runs.kept_files import parse_table, read_kept, restore_kept
-from dczero.runs.stored_files import is_recorded, store
+from dczero.legacy.experiments import unrecorded_study
+from dczero.runs.folder import (
+    MARKER,
+    check_folder,
+    claim_folder,
+    folder_kind,
+    is_recorded,
+    read_stored,
+    store,
+    write_whole,
+)
 from dczero.runs.terminal import say
 
 RECORDS = "cells.json"
@@ -44,10 +52,17 @@ def read_results(folder: Path) -> Results:
     if unrecorded := unrecorded_study(folder / RECORDS):
         return Results(*unrecorded)
     # The record first: whoever adds a cell writes it last.
-    finished = json.loads(read_kept(folder, RECORDS) or "")
-    files = {name: read_kept(folder, f"{name}.csv") for name in TABLES if is_recorded(folder, f"{name}.csv")}
+    finished = json.loads(read_stored(folder, RECORDS) or "")
+    files = {
+        name: read_stored(folder, f"{name}.csv") for name in TABLES if is_recorded(folder, f"{name}.csv")
+    }
     tables = {name: parse_table(text or b"") for name, text in files.items()}
     return Results(finished, tables)
+
+
+def parse_table(content: bytes) -> pd.DataFrame:
+    # The copy joins the columns into one array, without which a table of many episodes is slow to filter.
+    return pd.read_csv(io.BytesIO(content), dtype={"commit": str}).copy()
 
 
 class StudyFolder:
@@ -68,7 +83,6 @@ class StudyFolder:
 
     def prepare(self) -> None:
         with self._claim():
-            restore_kept(self.path)
             for damage in self.results.damage:
                 say(f"warning: {damage}")
 
@@ -106,11 +120,10 @@ class StudyFolder:
                 write_whole(self.path / name, text)
 
     def _store(self, finished: dict[str, Record], tables: Tables) -> None:
-        # The tables are small and take hours to fill, so the marker keeps a copy of each.
         for name, table in tables.items():
-            store(self.path, f"{name}.csv", table.to_csv(index=False, float_format="%.6g"), keep_copy=True)
+            store(self.path, f"{name}.csv", table.to_csv(index=False, float_format="%.6g"))
         lines = [f"{json.dumps(name)}: {json.dumps(record)}" for name, record in finished.items()]
-        store(self.path, RECORDS, "{\n" + ",\n".join(lines) + "\n}\n", keep_copy=True)
+        store(self.path, RECORDS, "{\n" + ",\n".join(lines) + "\n}\n")
 
     def _claim(self) -> contextlib.AbstractContextManager[None]:
         return claim_folder(self.path, self._kind, wait=True)

@@ -20,11 +20,9 @@ from dczero.experiments.regret.folder import RegretFolder
 from dczero.experiments.runner import POLL_SECONDS, STOP_SIGNALS, Cell, Status
 from dczero.runs import run_folder
 from dczero.runs.env_source import source_for_run
-from dczero.runs.folder import check_folder, folder_kind
+from dczero.runs.folder import Damaged, check_folder, folder_kind
 from dczero.runs.launch import Launch
-from dczero.runs.stopping import Stopped
-from dczero.runs.stored_files import Damaged
-from dczero.runs.terminal import say
+from dczero.runs.terminal import Stopped, say
 from dczero.tabular_models import build_model
 from envs.errors import InputError
 
@@ -126,7 +124,7 @@ def _training_status(run: Path, config: TrainConfig) -> Status:
         return "waiting"
     # Refuses a run whose config, model file, ratings or code has changed since.
     launch = Launch.checked(run, config)
-    # `dczero train` repairs a damaged folder, or refuses it.
+    # `dczero train` writes missing results anew.
     return (
         "finished"
         if run_folder.is_finished(run, launch.config) and not run_folder.damaged_files(run)

@@ -1,8 +1,12 @@
-"""Checkpoints: a folder for each, named by its iteration, with one `.npz` file whose parts have checksums."""
+"""What a run has learnt, on disk: its checkpoints, its weights, and the weights that it started from.
 
+Each is a NumPy archive, whose parts have checksums. A checkpoint has a folder named by its iteration.
+"""
+
+import io
 import json
 import shutil
-from collections.abc import Callable
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,19 +14,25 @@ import jax
 import numpy as np
 
 from dczero.config.train import TrainConfig
-from dczero.runs.folder import replacing
-from dczero.runs.formats.checkpoints import Contents, read_without_archive
-from dczero.runs.formats.configs import checkpoint_config
+from dczero.runs import hosts, run_folder
+from dczero.runs.folder import replacing, store
 from dczero.runs.metrics import Row, Tally, in_order
-from dczero.runs.named_arrays import FORMAT_VERSION, fill_tree, name_leaves
-from dczero.runs.run_folder import harmful_changes
+from dczero.runs.named_arrays import (
+    FORMAT_VERSION,
+    UNREADABLE,
+    Arrays,
+    Contents,
+    fill_tree,
+    misfit,
+    name_leaves,
+)
 from dczero.runs.terminal import say
-from dczero.trainer import Learnt
+from dczero.trainer import Learnt, Trainer
 from envs.errors import InputError, newer_format
+from envs.user_code import users_code
 
 FILE = "state.npz"
 _SAVING = "saving-tmp"
-Upgrade = Callable[[Contents], Contents]
 
 
 class Checkpoint(NamedTuple):
@@ -69,7 +79,8 @@ def save_checkpoint(folder: Path, checkpoint: Checkpoint, config: TrainConfig) -
     arrays: dict[str, Any] = name_leaves(checkpoint.learnt) | {
         "progress": np.frombuffer(json.dumps(progress).encode(), np.uint8)
     }
-    path, saving = folder / str(checkpoint.iteration), folder / _SAVING
+    path = folder / str(checkpoint.iteration)
+    saving = folder / _SAVING
     try:
         saving.mkdir(parents=True, exist_ok=True)
         with replacing(saving / FILE) as unfinished, unfinished.open("wb") as file:
@@ -83,22 +94,24 @@ def save_checkpoint(folder: Path, checkpoint: Checkpoint, config: TrainConfig) -
     finally:
         for leftover in folder.glob("*-tmp*"):
             shutil.rmtree(leftover, ignore_errors=True)
-    for iteration in [each for each in _iterations(folder) if each <= checkpoint.iteration][
-        config.checkpoint.keep :
-    ]:
+    newest_first = [each for each in _iterations(folder) if each <= checkpoint.iteration]
+    for iteration in newest_first[config.checkpoint.keep :]:
         # Renamed first, so that a kill cannot leave half a checkpoint under a good name.
         shutil.rmtree((folder / str(iteration)).rename(folder / f"{iteration}.old-tmp"))
 
 
 def restore_checkpoint(
-    folder: Path, template: Learnt, config: TrainConfig, upgrade: Upgrade = lambda contents: contents
+    folder: Path, template: Learnt, config: TrainConfig, trainer: Trainer | None = None
 ) -> Checkpoint | None:
-    """The newest checkpoint that is whole, with whichever seeds it has, or None if there is none at all."""
+    """The newest checkpoint that is whole, with whichever seeds it has, or None if there is none at all.
+
+    Given the `trainer`, that of an earlier format comes as its agent needs it.
+    """
     iterations = _iterations(folder)
     for iteration in iterations:
         path = folder / str(iteration)
         try:
-            return _read(path, template, config, upgrade)
+            return _read(path, template, config, trainer)
         except InputError:
             raise
         except Exception as error:  # a file can be damaged in many ways, and each raises its own
@@ -111,12 +124,19 @@ def restore_checkpoint(
     return None
 
 
-def _read(path: Path, template: Learnt, config: TrainConfig, upgrade: Upgrade) -> Checkpoint:
-    contents = _read_archive(path) if (path / FILE).exists() else read_without_archive(path, template)
-    if changes := harmful_changes(checkpoint_config(contents[1].get("config"), config), config):
+def _read(path: Path, template: Learnt, config: TrainConfig, trainer: Trainer | None) -> Checkpoint:
+    upgrade = run_folder.upgrade(path.parent.parent)
+    if (path / FILE).exists():
+        arrays, progress = _read_archive(path)
+    else:
+        arrays, progress = upgrade.checkpoint_without_archive(path, template)
+    saved_with = upgrade.checkpoint_config(progress.get("config"), config)
+    if changes := run_folder.harmful_changes(saved_with, config):
         raise ValueError(f"it is of another run, with {changes[0]}")
-    arrays, progress = upgrade(contents)
-    rows, tallies = progress["rows"], tuple(map(Tally._make, progress.get("tallies", ())))
+    if trainer:
+        arrays, progress = upgrade.checkpoint((arrays, progress), trainer)
+    rows = progress["rows"]
+    tallies = tuple(Tally(*tally) for tally in progress.get("tallies", ()))
     return Checkpoint(progress["iteration"], fill_tree(template, arrays, len(_seeds(rows))), rows, tallies)
 
 
@@ -136,3 +156,81 @@ def _seeds(rows: list[Row]) -> list[int]:
 
 def _iterations(folder: Path) -> list[int]:
     return sorted((int(path.name) for path in folder.glob("*") if path.name.isdecimal()), reverse=True)
+
+
+class StoredWeights(NamedTuple):
+    arrays: Arrays  # by today's names; the first axis runs over `seeds`
+    seeds: list[int]
+    steps: int  # for which they were trained
+
+    def to_bytes(self) -> bytes:
+        file = io.BytesIO()
+        entries: dict[str, Any] = {"format_version": FORMAT_VERSION, "steps": self.steps, "seeds": self.seeds}
+        np.savez(file, **entries, **self.arrays)
+        return file.getvalue()
+
+
+def save_weights(folder: Path, checkpoint: Checkpoint) -> None:
+    arrays = name_leaves({"weights": checkpoint.learnt.weights})
+    store(folder, run_folder.WEIGHTS, StoredWeights(arrays, checkpoint.seeds, checkpoint.steps).to_bytes())
+
+
+def read_weights(folder: Path, seeds: Sequence[int]) -> StoredWeights:
+    """`seeds` are those of the run's config."""
+    path = folder / run_folder.WEIGHTS
+    if (content := run_folder.read_file(folder, run_folder.WEIGHTS)) is None:
+        raise InputError(f"{path}: no such file; the run has saved no weights yet")
+    try:
+        with np.lib.npyio.NpzFile(io.BytesIO(content)) as stored:
+            if (version := int(stored["format_version"])) <= FORMAT_VERSION:
+                arrays, held = run_folder.upgrade(folder).weights_and_seeds(stored, seeds)
+                return StoredWeights(arrays, held, int(stored["steps"]))
+    except UNREADABLE:
+        raise run_folder.damage(folder, run_folder.WEIGHTS) from None
+    raise newer_format(path, version)
+
+
+def load_weights(folder: Path, stored: StoredWeights, trainer: Trainer) -> tuple[Any, int]:
+    """The weights of the trainer's seeds, and the environment steps that they were trained for."""
+    template = {"weights": trainer.shapes().weights}
+    arrays = run_folder.upgrade(folder).arrays(stored.arrays, trainer)
+    try:
+        weights = fill_tree(template, arrays, len(stored.seeds))["weights"]
+        order = [stored.seeds.index(seed) for seed in trainer.seeds.tolist()]
+    except UNREADABLE:
+        path = folder / run_folder.WEIGHTS
+        raise InputError(f"{path} is damaged, or does not belong to the config beside it") from None
+    return jax.tree.map(lambda part: part[order], weights), stored.steps
+
+
+def inherited_weights(content: bytes, trainer: Trainer) -> Any:
+    """Those of the trainer's seeds. Refuses weights that are not the agent's in name and shape.
+
+    Which weights a seed gets does not depend on the run's other seeds, so more can be added later.
+    """
+    with np.lib.npyio.NpzFile(io.BytesIO(content)) as stored:
+        held = stored["seeds"].tolist()
+        order = [held.index(seed) if seed in held else seed % len(held) for seed in trainer.seeds.tolist()]
+        arrays = {name: stored[name][order] for name in stored if name.startswith("weights")}
+    template = {"weights": trainer.shapes().weights}
+    upgraded = run_folder.upgrade(Path()).arrays(arrays, trainer)
+    arrays = {name: part for name, part in upgraded.items() if name.startswith("weights")}
+    if fault := misfit(arrays, template):
+        raise InputError(
+            f"start_from: those weights do not fit this agent in this environment ({fault}); keep the other "
+            "run's agent, network sizes and kind of observation"
+        )
+    return fill_tree(template, arrays, len(order))["weights"]
+
+
+def first_learnt(content: bytes | None, trainer: Trainer) -> Learnt:
+    """What the trainer's seeds have before their first iteration."""
+    if content is None:
+        return trainer.init()
+    fresh = hosts.to_host(trainer.init())
+    weights = inherited_weights(content, trainer)
+    with users_code("agent.name"):
+        state = jax.device_get(jax.vmap(trainer.agent.inherit)(weights, fresh.state))
+    if fault := misfit(name_leaves({"state": state}), {"state": fresh.state}):
+        raise InputError(f"agent.name: inherit must keep the state's shapes and types ({fault})")
+    return trainer.place(fresh._replace(weights=weights, state=state))

@@ -1,11 +1,10 @@
 """The data or code behind an environment, and the copy that a run keeps of it and of a user's agent."""
 
-import contextlib
 import dataclasses
 import json
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -15,19 +14,23 @@ from dczero.config.train import AGENTS
 from dczero.logs.fit_file import FitFile
 from dczero.runs import run_folder
 from dczero.runs.fit_folder import load_fit
-from dczero.runs.stored_files import Damaged, is_recorded, kept_copy
+from dczero.runs.folder import Damaged, write_whole
 from dczero.runs.terminal import say
 from dczero.tabular_models import build_model
 from envs.embedding_source import resolve_embeddings
 from envs.embeddings import Embeddings, load_embeddings
 from envs.errors import InputError
 from envs.tabular_model import TabularModel
-from envs.user_code import UserCode, is_shipped_task, split_address
+from envs.user_code import UserCode, is_shipped_task, modules_beside, split_address
 
 if TYPE_CHECKING:
     from envs.dcmdp import Spec
 
-GYMNAX, GYMNASIUM, OBJECT = "gymnax", "gymnasium", "object"  # before the colon of `env.factory`
+# What may come before the colon of `env.factory`.
+GYMNAX = "gymnax"
+GYMNASIUM = "gymnasium"
+OBJECT = "object"
+_EMBEDDING_ROUNDING = 1e-4  # another machine's linear algebra may round an embedding otherwise
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,6 +62,7 @@ _CODE_FILES = {
     "env.factory": (run_folder.FACTORY, run_folder.FACTORY_ORIGIN),
     "agent.name": (run_folder.AGENT, run_folder.AGENT_ORIGIN),
 }
+_MODULES = {"env.factory": "environment_modules", "agent.name": "agent_modules"}
 
 
 def load_source(config: EnvConfig) -> Source:
@@ -95,12 +99,15 @@ def source_files(source: Source) -> dict[str, bytes]:
         return {run_folder.EMBEDDINGS: source.to_bytes()}
     if isinstance(source, FitFile):
         return {run_folder.FIT: source.to_bytes()}
+    if source.is_shipped_task:
+        return {}
     code, origin = _CODE_FILES[source.key]
     return {code: source.code, origin: os.fsencode(source.path)}
 
 
 def kept_source(folder: Path, config: EnvConfig) -> Source:
-    if LibraryTask.of(config) or named_after(OBJECT, config):
+    """A shipped task opens by its name, since an older run's copy of its file imports private modules."""
+    if _goes_by_name(config) or named_after(OBJECT, config):
         return load_source(config)
     if config.factory is not None:
         return kept_code(folder, "env.factory", config.factory)
@@ -117,16 +124,21 @@ def kept_source(folder: Path, config: EnvConfig) -> Source:
         raise Damaged(folder / run_folder.MODEL) from None
 
 
+def _goes_by_name(config: EnvConfig) -> bool:
+    return is_shipped_task(config.factory or "") or LibraryTask.of(config) is not None
+
+
 def kept_fit(folder: Path) -> FitFile:
     return FitFile.from_bytes(run_folder.required_file(folder, run_folder.FIT), folder / run_folder.FIT)
 
 
 def kept_code(folder: Path, key: str, address: str) -> UserCode:
     code, origin = _CODE_FILES[key]
-    path = Path(os.fsdecode(kept_copy(folder, origin) or run_folder.required_file(folder, origin)))
+    path = Path(os.fsdecode(run_folder.required_file(folder, origin)))
     named, name = split_address(key, address)
     # A project that was moved has its modules beside the file that the config names.
-    path = named.resolve() if named.is_file() and not path.is_file() else path
+    if named.is_file() and not path.is_file():
+        path = named.resolve()
     return UserCode(key, path, name, run_folder.required_file(folder, code))
 
 
@@ -141,7 +153,7 @@ def source_for_run(folder: Path, config: EnvConfig) -> Source:
     key = "env." + next((key for key in ("model", "factory", "fit") if getattr(config, key)), "ratings")
     # A shipped example is no path, so a newer dczero does not count as a change.
     original = config.model or config.ratings or config.fit or (config.factory or "").rpartition(":")[0]
-    if is_shipped_task(config.factory or "") or LibraryTask.of(config):
+    if _goes_by_name(config):
         original = ""
     if config.ratings and run_folder.has_begun(folder):
         try:
@@ -155,7 +167,8 @@ def agent_code_for_run(folder: Path, name: str) -> UserCode | None:
     """None for a shipped agent."""
     if name in AGENTS:
         return None
-    read, kept = partial(UserCode.read, "agent.name", name), partial(kept_code, folder, "agent.name", name)
+    read = partial(UserCode.read, "agent.name", name)
+    kept = partial(kept_code, folder, "agent.name", name)
     return _for_run(folder, "agent.name", name.rpartition(":")[0], read, kept)
 
 
@@ -165,20 +178,38 @@ def _for_run(
     """A run that has begun goes on with its own copy, also when the original is gone."""
     if not run_folder.has_begun(folder):
         return load()
-    try:
-        kept = load_kept()
-    except Damaged as damage:
-        with contextlib.suppress(InputError):
-            if is_recorded(folder, damage.path.name, source_files(source := load())[damage.path.name]):
-                return source
-        raise Damaged(
-            damage.path, f"what {key} names is no longer the same, so it cannot be rebuilt"
-        ) from None
+    kept = load_kept()
     if original and Path(original).expanduser().exists() and not _same(load(), kept):
         raise InputError(
             f"{key}: {original} has changed since the run in {folder} began; choose another --out"
         )
     return kept
+
+
+def check_modules(folder: Path, *sources: Source | None) -> None:
+    """Refuses a run if a module that a user's file imports has changed. The run keeps only the file."""
+    if not run_folder.has_begun(folder):
+        return
+    path = folder / run_folder.FINGERPRINT
+    for key, today in _modules_of(sources).items():
+        if today and not path.is_file():
+            say(f"warning: {path} is missing, so a change in what {key} imports would go unnoticed")
+        then = run_folder.module_checksums(folder).get(_MODULES[key], today)
+        if changed := sorted(module for module, _ in then.items() ^ today.items()):
+            raise InputError(
+                f"{key}: {changed[0]}, which it imports, has changed or moved since the run in {folder} "
+                f"began; undo that, train in another --out, or delete {path} if it makes no difference"
+            )
+
+
+def keep_module_checksums(folder: Path, *sources: Source | None) -> None:
+    if modules := {_MODULES[key]: found for key, found in _modules_of(sources).items()}:
+        write_whole(folder / run_folder.FINGERPRINT, json.dumps(modules) + "\n")
+
+
+def _modules_of(sources: Iterable[Source | None]) -> dict[str, dict[str, str]]:
+    own = [source for source in sources if isinstance(source, UserCode) and not source.is_shipped_task]
+    return {code.key: modules_beside(code) for code in own}
 
 
 def is_gymnasium(env: object) -> bool:
@@ -200,7 +231,7 @@ def env_name(config: EnvConfig) -> str:
 
 
 def describe_spec(spec: "Spec") -> str:
-    slates = f", k = {spec.slate_size}" * (spec.slate_size > 1)
+    slates = f", k = {spec.slate_size}" if spec.slate_size > 1 else ""
     return f"H = {spec.horizon}, A = {spec.num_actions}{slates}, M = {spec.num_features}, α = {spec.alpha:g}"
 
 
@@ -209,6 +240,5 @@ def _same(first: Source, second: Source) -> bool:
         return first.code.splitlines() == second.code.splitlines()
     if not (isinstance(first, Embeddings) and isinstance(second, Embeddings)):
         return source_files(first) == source_files(second)
-    # Another machine's linear algebra may round an embedding otherwise.
     pairs = (first.users, second.users), (first.movies, second.movies)
-    return all(a.shape == b.shape and abs(a - b).max() < 1e-4 for a, b in pairs)
+    return all(a.shape == b.shape and abs(a - b).max() < _EMBEDDING_ROUNDING for a, b in pairs)

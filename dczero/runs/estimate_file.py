@@ -4,8 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from dczero.runs.folder import write_whole
-from dczero.runs.stored_files import Damaged
+from dczero.runs.folder import Damaged, write_whole
 from envs.errors import newer_format
 
 ESTIMATE, PAGE, FORMAT_VERSION = "estimate.json", "estimate.html", 1

@@ -3,8 +3,7 @@
 from pathlib import Path
 
 from dczero.logs.fit_file import FitFile
-from dczero.runs.folder import folder_kind
-from dczero.runs.stored_files import read_stored
+from dczero.runs.folder import folder_kind, read_stored
 from envs.errors import InputError
 
 KIND = "fit"

@@ -12,8 +12,7 @@ import pandas as pd
 from dczero.logs.columns import ROLES, LogColumns
 from dczero.logs.reading import Source, read_log
 from dczero.runs import fit_folder
-from dczero.runs.folder import check_folder, claim_folder
-from dczero.runs.stored_files import store_together
+from dczero.runs.folder import check_folder, claim_folder, store_together
 from dczero.runs.terminal import progress, say
 from envs.errors import InputError
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import io
-import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -11,13 +10,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dczero.config.keys_read import read_settings
+from dczero.config.train import read_settings
 from dczero.figures.groups import Group
 from dczero.figures.learning_curve import aligned
 from dczero.intervals import mean_interval
 from dczero.runs import run_folder
-from dczero.runs.folder import folder_kind
-from dczero.runs.stored_files import Damaged
+from dczero.runs.folder import Damaged, folder_kind
 from dczero.runs.terminal import say
 from envs.documents import is_option
 from envs.embeddings import load_embeddings
@@ -48,8 +46,7 @@ def training_curves(folders: Sequence[Path]) -> Iterator[Curves]:
             say(f"warning: left out {folder}, which has not been evaluated yet")
             continue
         config = run_folder.stored_config(folder)
-        run_folder.warn_of_a_changed_config(folder)
-        if damaged := [name for name in run_folder.damaged_files(folder) if name != run_folder.CONFIG]:
+        if damaged := run_folder.damaged_files(folder):
             say(f"warning: {Damaged(folder / damaged[0])}")
         elif not run_folder.is_finished(folder, config):
             say(f"warning: {folder} is not finished")
@@ -112,25 +109,14 @@ def _check_one_environment(runs: Sequence[Curves]) -> None:
     """Runs with the same `env` keys share a panel, so a module that their factory reads must be the same."""
     first: dict[str, Curves] = {}
     for run in runs:
-        if "environment" in (own := _fingerprint(run)):
-            from envs.fingerprint import same_environment
-
-            other = first.setdefault(
-                repr([item for item in run.settings.items() if item[0].startswith("env.")]), run
-            )
-            if not same_environment(_fingerprint(other)["environment"], own["environment"]):
+        if (own := run_folder.module_checksums(run.folder).get("environment_modules")) is not None:
+            keys = repr([item for item in run.settings.items() if item[0].startswith("env.")])
+            other = first.setdefault(keys, run)
+            if run_folder.module_checksums(other.folder)["environment_modules"] != own:
                 raise InputError(
-                    f"{other.folder} and {run.folder} have the same `env` keys, but their environments play "
-                    "differently; the code or data behind env.factory changed between them"
+                    f"{other.folder} and {run.folder} have the same `env` keys, but a module that "
+                    "env.factory imports changed between them"
                 )
-
-
-def _fingerprint(run: Curves) -> dict[str, Any]:
-    path = run.folder / run_folder.FINGERPRINT
-    try:
-        return dict(json.loads(path.read_bytes())) if path.is_file() else {}
-    except (ValueError, TypeError):
-        raise Damaged(path, "delete it to go on without the check that your code is unchanged") from None
 
 
 def _differing_keys(runs: Sequence[Curves]) -> list[str]:
@@ -190,9 +176,8 @@ def _same_data(first: Curves, second: Curves) -> bool:
     for pair in zip(first.sources, second.sources, strict=True):
         if len({source.replace(b"\r\n", b"\n") for source in pair if source is not None}) > 1:
             return False
-    modules = [
-        found["agent_modules"] for found in map(_fingerprint, (first, second)) if "agent_modules" in found
-    ]
+    stored = (run_folder.module_checksums(run.folder) for run in (first, second))
+    modules = [found["agent_modules"] for found in stored if "agent_modules" in found]
     if modules and modules[0] != modules[-1]:
         return False
     embeddings = [run.folder / run_folder.EMBEDDINGS for run in (first, second)]

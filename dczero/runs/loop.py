@@ -12,11 +12,9 @@ from dczero.config.train import AGENTS, MUZEROS, TrainConfig
 from dczero.digits import spelled
 from dczero.keys import Stream
 from dczero.runs import hosts
-from dczero.runs.checkpoints import Checkpoint
+from dczero.runs.checkpoints import Checkpoint, first_learnt
 from dczero.runs.metrics import CPU_SECONDS, EPISODES, Tally, with_evaluation
-from dczero.runs.starting_weights import first_learnt
-from dczero.runs.stopping import Diverged, Stopped
-from dczero.runs.terminal import progress
+from dczero.runs.terminal import Diverged, Stopped, progress
 from dczero.trainer import Measures, Trainer
 
 

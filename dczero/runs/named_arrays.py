@@ -8,6 +8,9 @@ from typing import Any
 import jax
 import numpy as np
 
+Arrays = Mapping[str, np.ndarray]
+Contents = tuple[Arrays, dict[str, Any]]  # of a checkpoint: its arrays and its progress
+
 FORMAT_VERSION = 3  # of weights and checkpoints
 # What NumPy and zipfile raise for the many ways in which a file can be damaged.
 UNREADABLE = (
@@ -27,7 +30,7 @@ def name_leaves(tree: Any) -> dict[str, Any]:
     return {leaf_name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree) if leaf.size}
 
 
-def fill_tree(template: Any, arrays: Mapping[str, np.ndarray], seeds: int) -> Any:
+def fill_tree(template: Any, arrays: Arrays, seeds: int) -> Any:
     """Undoes `name_leaves`, for any number of seeds. Raises KeyError or ValueError if they do not fit."""
 
     def fill(path: Any, leaf: Any) -> np.ndarray:

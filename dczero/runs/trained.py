@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from dczero.config.env import EnvConfig
-from dczero.config.loading import read_config, validate, with_overrides, with_values
+from dczero.config.loading import validate, with_values
 from dczero.config.train import AGENTS, MUZEROS, TrainConfig
 from dczero.keys import Stream
 from dczero.logs.following import Follower
@@ -22,22 +22,28 @@ from dczero.logs.reading import Source
 from dczero.logs.simulator import FitEnv
 from dczero.runs import run_folder
 from dczero.runs.building import MakeAgent, agent_maker, build_trainer, trainer_for
-from dczero.runs.callbacks import Callback, checked_callbacks
-from dczero.runs.code_changes import check_unchanged
+from dczero.runs.checkpoints import load_weights, read_weights
 from dczero.runs.comparison import check_episodes, compare, reference_returns
 from dczero.runs.env_building import GYMNASIUM_KEYS, build_env
-from dczero.runs.env_source import OBJECT, EnvObject, is_gymnasium, kept_code, kept_source, named_after
+from dczero.runs.env_source import (
+    OBJECT,
+    EnvObject,
+    check_modules,
+    is_gymnasium,
+    kept_code,
+    kept_source,
+    named_after,
+)
 from dczero.runs.estimating import estimate_with
 from dczero.runs.export_file import export_platforms, write_export
-from dczero.runs.formats.agents import as_stored
-from dczero.runs.launch import Launch
+from dczero.runs.launch import Launch, train_config
+from dczero.runs.metrics import Callback, checked_callbacks
 from dczero.runs.named_arrays import misfit, name_leaves
 from dczero.runs.player import Player
 from dczero.runs.server import Server
 from dczero.runs.terminal import say
 from dczero.runs.training_run import restore, run_training
 from dczero.runs.transfer import changed_config, changed_source, misfit_for_agent
-from dczero.runs.weights_file import load_weights, read_weights
 from dczero.trainer import Trainer
 from envs.dcmdp import Environment
 from envs.errors import InputError
@@ -66,14 +72,15 @@ def train(
     """
     if not isinstance(config, str | os.PathLike):
         raise InputError('train takes a config first, as in dczero.train("default", env=env, out=folder)')
-    document, given = with_overrides(read_config(config), dict(overrides or {})), None
+    given = section = None
     if env is not None:
         given, keys = EnvObject(env), with_values(dict(overrides or {})).get("env") or {}
         if keys.keys() - (GYMNASIUM_KEYS if is_gymnasium(env) else set()):
             raise InputError("env.* keys cannot change an environment object; make it as you want it")
-        document["env"] = keys | {"factory": given.address}
+        section = keys | {"factory": given.address}
     folder = Path(out).expanduser()
-    return train_in(folder, validate(TrainConfig, document), given, checked_callbacks(callbacks))
+    checked = train_config(config, [dict(overrides or {})], folder, section)
+    return train_in(folder, checked, given, checked_callbacks(callbacks))
 
 
 def train_in(
@@ -107,11 +114,12 @@ class Run:
     ) -> None:
         self.folder = Path(folder).expanduser()
         self.config: TrainConfig = run_folder.stored_config(self.folder)
-        run_folder.warn_of_a_changed_config(self.folder)
         if env is not None and not named_after(OBJECT, self.config.env):
             raise InputError(f"{self.folder} keeps its own environment; to play in another, use run.transfer")
         stored = read_weights(self.folder, self.config.seeds)
-        self._as_stored = functools.partial(as_stored, folder=self.folder, weights=stored[0])
+        self._as_stored = functools.partial(
+            run_folder.upgrade(self.folder).agent_maker, weights=stored.arrays
+        )
         self._env, self._trainer = _built or self._build(env)
         self._make = self._maker(self._env)
         self._told = told_spec(self._env)
@@ -245,12 +253,10 @@ class Run:
 
     def _build(self, given: Any) -> tuple[Environment, Trainer]:
         config = self.config
-        env = build_env(
-            config.env, kept_source(self.folder, config.env) if given is None else EnvObject(given)
-        )
-        trainer = build_trainer(config, env, self._maker(env), learns=False)
-        check_unchanged(self.folder, config, env, self._agent_code())
-        return env, trainer
+        source = kept_source(self.folder, config.env) if given is None else EnvObject(given)
+        check_modules(self.folder, source, self._agent_code())
+        env = build_env(config.env, source)
+        return env, build_trainer(config, env, self._maker(env), learns=False)
 
     def _searching_with(self, simulations: int) -> Trainer:
         if self.config.agent.name not in MUZEROS or self._told.slate_size > 1:

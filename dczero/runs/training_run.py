@@ -2,12 +2,17 @@
 
 import contextlib
 import json
+import math
+import os
 import shutil
+import sys
 import zlib
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
+
+import jax
 
 from dczero.config.loading import dump_config
 from dczero.config.train import TrainConfig
@@ -15,23 +20,16 @@ from dczero.keys import Stream
 from dczero.plurals import counted
 from dczero.runs import hosts, run_folder
 from dczero.runs.building import agent_maker, build_trainer, trainer_for
-from dczero.runs.callbacks import Callback
-from dczero.runs.checkpoints import Checkpoint, restore_checkpoint, save_checkpoint
-from dczero.runs.code_changes import check_unchanged, keep_fingerprint
+from dczero.runs.checkpoints import Checkpoint, inherited_weights, restore_checkpoint, save_checkpoint
 from dczero.runs.comparison import compare, reference_returns
 from dczero.runs.env_building import build_env
 from dczero.runs.env_source import describe_spec, env_name
-from dczero.runs.folder import claim_folder
-from dczero.runs.formats.agents import as_stored, keep_old_weights
-from dczero.runs.formats.checkpoints import upgraded_checkpoint
+from dczero.runs.folder import Damaged, claim_folder
 from dczero.runs.launch import Launch
 from dczero.runs.loop import Loop, lengths_vary
+from dczero.runs.metrics import Callback
 from dczero.runs.recorder import published_steps, recording
-from dczero.runs.repair import repair_files, set_aside
-from dczero.runs.starting_weights import inherited_weights
-from dczero.runs.stopping import deferred_signals
-from dczero.runs.stored_files import Damaged
-from dczero.runs.terminal import say
+from dczero.runs.terminal import deferred_signals, say
 from dczero.trainer import Trainer
 from envs.dcmdp import Environment
 from envs.errors import InputError
@@ -47,10 +45,11 @@ def run_training(
     Another thread can stop the run by adding to `signals`.
     """
     signals = [] if signals is None else signals
-    folder, config = launch.folder, launch.config
+    folder = launch.folder
+    config = launch.config
     env = build_env(config.env, launch.source)
-    trainer = build_trainer(config, env, as_stored(agent_maker(env, launch.agent_code), folder), learns=True)
-    fingerprint = check_unchanged(folder, config, env, launch.agent_code)
+    make_agent = run_folder.upgrade(folder).agent_maker(agent_maker(env, launch.agent_code))
+    trainer = build_trainer(config, env, make_agent, learns=True)
     if launch.start and not run_folder.has_begun(folder):
         inherited_weights(launch.start, trainer)  # refuses those that do not fit before anything is written
     # Before training, so that a fault in a reference does not waste a run.
@@ -71,7 +70,6 @@ def run_training(
         resumed = _resume(launch, trainer)
         if hosts.is_writer():
             _announce(launch, trainer, resumed)
-            keep_fingerprint(folder, fingerprint)
         old_rows = resumed.rows if resumed else []
         if resumed:
             resumed = _with_all_seeds(launch, env, trainer, resumed, signals)
@@ -95,9 +93,27 @@ def run_training(
     return results, env, trainer
 
 
+def join_hosts(
+    coordinator: str | None, processes: int | None, process_id: int | None, finished: bool
+) -> bool:
+    """Whether this is the host that writes. What is not given is found through Slurm, MPI or the TPU."""
+    # gloo, which joins CPU hosts, greets on standard output. That is kept for our results.
+    sys.stdout = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)
+    # It would swallow a SIGTERM that comes before the run sets its own handler.
+    jax.config.update("jax_enable_preemption_service", False)
+    try:
+        jax.distributed.initialize(coordinator, processes, process_id)
+    except ValueError as error:
+        raise InputError(f"cannot join the other hosts ({error}); see --coordinator in --help") from None
+    remedy = "only one finds the run finished, and all must see the same --out"
+    hosts.check_hosts_agree("checkpoint", bytes([finished]), remedy)
+    return hosts.is_writer()
+
+
 def _goal(config: TrainConfig, trainer: Trainer) -> int:
     stride = 1 if lengths_vary(trainer, config) else trainer.steps_per_iteration
-    return -(-config.steps // stride) * stride
+    return math.ceil(config.steps / stride) * stride
 
 
 def _next_mark(config: TrainConfig, steps: int) -> int:
@@ -106,12 +122,13 @@ def _next_mark(config: TrainConfig, steps: int) -> int:
 
 
 def restore(folder: Path, trainer: Trainer, config: TrainConfig) -> Checkpoint | None:
-    return restore_checkpoint(folder, trainer.shapes(), config, partial(upgraded_checkpoint, trainer=trainer))
+    return restore_checkpoint(folder, trainer.shapes(), config, trainer)
 
 
 def _resume(launch: Launch, trainer: Trainer) -> Checkpoint | None:
-    """The checkpoint that every host has, once the folder is repaired as far as it can be."""
-    folder, checkpoints = launch.folder, launch.folder / run_folder.CHECKPOINTS
+    """The checkpoint that every host has. Without one, a run that has results does not start over."""
+    folder = launch.folder
+    checkpoints = launch.folder / run_folder.CHECKPOINTS
     resumed = None
     try:
         resumed = restore(checkpoints, trainer, launch.config)
@@ -122,21 +139,16 @@ def _resume(launch: Launch, trainer: Trainer) -> Checkpoint | None:
         hosts.check_hosts_agree("config and checkpoint", found.encode(), remedy)
     if not (hosts.is_writer() and run_folder.has_begun(folder)):
         return resumed
-    lost = [name for name in run_folder.damaged_files(folder) if name in run_folder.FROM_CHECKPOINT]
-    if not resumed and lost:
+    if not resumed and (lost := run_folder.damaged_files(folder)):
         raise Damaged(
-            folder / lost[0], f"{checkpoints} has nothing to rebuild it from, so choose another --out"
+            folder / lost[0], f"{checkpoints} has nothing to write it anew from, so choose another --out"
         )
     if not resumed and (steps := published_steps(folder)):
         raise InputError(
             f"{checkpoints} is missing or empty, so the run cannot go on from step {steps:,}, and starting "
             "over would overwrite its results; choose another --out"
         )
-    repair_files(folder, launch.kept_files)
-    if run_folder.WEIGHTS not in lost:
-        keep_old_weights(folder / run_folder.WEIGHTS, launch.config)
-    for name in lost:
-        set_aside(folder / name, "rebuilding it from the checkpoint")
+    run_folder.upgrade(folder).keep_old_weights(folder / run_folder.WEIGHTS, launch.config)
     return resumed
 
 
@@ -144,12 +156,14 @@ def _with_all_seeds(
     launch: Launch, env: Environment, trainer: Trainer, resumed: Checkpoint, signals: list[int]
 ) -> Checkpoint:
     """Seeds that the checkpoint lacks are trained up to it, with checkpoints of their own, and join it."""
-    config, checkpoints = launch.config, launch.folder / run_folder.CHECKPOINTS
+    config = launch.config
+    checkpoints = launch.folder / run_folder.CHECKPOINTS
     if not (added := tuple(seed for seed in config.seeds if seed not in resumed.seeds)):
         return resumed.with_seeds(config.seeds)
     beside = trainer_for(trainer.agent, env, config.model_copy(update={"seeds": added}))
     own = checkpoints / _ADDING / f"{resumed.iteration}-{zlib.crc32(repr(added).encode())}"
-    goal, evaluated = resumed.steps, {int(row["step"]) for row in resumed.rows}
+    goal = resumed.steps
+    evaluated = {int(row["step"]) for row in resumed.rows}
     if lengths_vary(trainer, config):
         # They join at the last mark that the others have passed.
         goal = config.steps if goal >= config.steps else goal - goal % config.evaluation.every
@@ -176,7 +190,8 @@ def _with_all_seeds(
 
 
 def _announce(launch: Launch, trainer: Trainer, resumed: Checkpoint | None) -> None:
-    config, goal = launch.config, _goal(launch.config, trainer)
+    config = launch.config
+    goal = _goal(launch.config, trainer)
     iterations = f" in {counted(goal // trainer.steps_per_iteration, 'iteration')}"
     iterations = "" if lengths_vary(trainer, config) else iterations
     seeds = f"{len(config.seeds)} seeds" if len(config.seeds) > 1 else f"seed {config.seeds[0]}"

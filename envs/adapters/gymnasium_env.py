@@ -20,8 +20,7 @@ from envs.errors import InputError
 from envs.faults import too_few
 from envs.host_env import HostEnv, Step
 from envs.temperature import default_temperature
-from envs.user_code import describe_failure, users_code
-from envs.user_imports import on_the_path
+from envs.user_code import describe_failure, on_the_path, users_code
 
 MASK_KEY = "action_mask"
 _LARGEST_REWARD = 1e30  # so that a return is finite in float32 too

@@ -10,7 +10,6 @@ import pytest
 from dczero.cli.main import main
 from envs import LogisticEnv, MovieLensEnv, Observation, driver, memory_limits
 from envs.dcmdp import Spec, random_action
-from envs.fingerprint import fingerprint, same_environment
 from envs.tracing import episodes_at_once, told_spec
 
 
@@ -66,24 +65,6 @@ def test_the_action_shifts_the_logits_of_its_own_step():
     )
     assert told_spec(env).contexts_follow_action
     assert (contexts == 0).mean() == pytest.approx(1 / (1 + np.exp(0.5 - 2)), abs=0.015)
-
-
-def test_fingerprints_stay_what_stored_runs_hold():
-    sums = np.array(fingerprint(driver.make(horizon=6))["episodes"][""])[..., 0].sum(0)
-    np.testing.assert_allclose(
-        sums,
-        [150.9975, 168.7683, 257.1772, 533.7378, 375.9118, 234.4613, 8.183211, 384.095, -894.5573, -864.4227],
-        rtol=1e-5,
-    )
-
-
-def test_a_fingerprint_sees_a_small_number_beside_a_large_slate():
-    def beside_slate(number):
-        return fingerprint(shop(lambda items, visits: Observation([number], jnp.full((2, 10_000), 9.0))))
-
-    assert same_environment(first := beside_slate(1e-5), first) and not same_environment(
-        first, beside_slate(2e-5)
-    )
 
 
 @pytest.mark.parametrize(

@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from dczero.config.keys_read import read_settings
 from dczero.config.loading import validate
-from dczero.config.train import TrainConfig
+from dczero.config.train import TrainConfig, read_settings
 from dczero.experiments.compare.entries import Entry, Scale, episode_names
 from dczero.experiments.study_folder import Results
 from dczero.runs import run_folder
@@ -29,7 +28,7 @@ class Task:
     name: str
     keys: dict[str, Any]  # the `env` keys, with the values that the environment took for those left unset
     references: Mapping[str, np.ndarray]  # their returns on the test episodes
-    fingerprint: dict[str, Any] | None = None  # of a factory's environment; it covers observations too
+    fingerprint: dict[str, Any] | None = None  # checksums of the modules that a factory imports
     rounded: bool = False
 
     def is_same(self, other: "Task") -> bool:
@@ -39,11 +38,8 @@ class Task:
             if key not in _PATHS and None not in (value, other.keys.get(key))
         ):
             return False
-        if self.fingerprint and other.fingerprint:
-            from envs.fingerprint import same_environment
-
-            if not same_environment(self.fingerprint, other.fingerprint):
-                return False
+        if self.fingerprint and other.fingerprint and self.fingerprint != other.fingerprint:
+            return False
         count = min(len(task.references["random"]) for task in (self, other))
         ours, theirs = ([task.references[name][:count] for name in self.references] for task in (self, other))
         if self.rounded or other.rounded:
@@ -81,7 +77,7 @@ def played_run(folder: Path, label: str | None, directly: bool, episodes: int, s
     fingerprint, code = (path.read_bytes() if path.is_file() else b"{}" for path in kept.values())
     found = json.loads(fingerprint)
     taken = {"env.horizon": spec.horizon, "env.alpha": float(spec.alpha)}
-    task = Task(env_name(config.env), _env_keys(config) | taken, references, found.get("environment"))
+    task = Task(env_name(config.env), _env_keys(config) | taken, references, found.get("environment_modules"))
     returns, names = np.array(list(agent.values()), np.float64), episode_names(episodes, seed)
     entry = Entry(
         task.name, label or _agent_name(config), returns, tuple(map(str, agent)), names, str(folder)

@@ -16,17 +16,24 @@ from dczero.config.regret import LEARNERS, RegretConfig
 from dczero.experiments.regret.curves import curve_rows, kept_episodes
 from dczero.experiments.runner import Status
 from dczero.figures.spreadsheet import as_text
-from dczero.runs import stored_files
-from dczero.runs.folder import MARKER, check_folder, claim_folder, folder_kind
-from dczero.runs.formats import experiments as formats
-from dczero.runs.kept_files import read_kept, restore_kept
-from dczero.runs.stored_files import Damaged, is_recorded, read_stored, store
+from dczero.legacy import experiments as formats
+from dczero.runs.folder import (
+    MARKER,
+    Damaged,
+    check_folder,
+    claim_folder,
+    damaged_files,
+    folder_kind,
+    is_recorded,
+    read_stored,
+    remove,
+    store,
+)
 from dczero.runs.terminal import say
 from envs.documents import parse_document
 from envs.errors import InputError
 from envs.tabular_model import TabularModel
-from envs.user_code import UserCode, split_address
-from envs.user_modules import modules_beside
+from envs.user_code import UserCode, modules_beside, split_address
 
 if TYPE_CHECKING:
     from tabular.regret import Regret
@@ -59,21 +66,20 @@ class RegretFolder:
     def status(self) -> Status:
         if not self.tables().keys() >= set(self.config.agents):
             return "started" if folder_kind(self.path) else "waiting"
-        whole = (self.path / f"{FIGURE}.png").is_file() and not stored_files.damaged_files(self.path)
+        whole = (self.path / f"{FIGURE}.png").is_file() and not damaged_files(self.path)
         return "finished" if whole else "started"
 
     def learner_code(self, agent: str) -> UserCode:
         """The user's file, or if that is gone, the folder's copy."""
         path, name = split_address("agents", agent)
         if not path.exists() and is_recorded(self.path, source_name(agent)):
-            return UserCode("agents", path.resolve(), name, read_kept(self.path, source_name(agent)) or b"")
+            return UserCode("agents", path.resolve(), name, read_stored(self.path, source_name(agent)) or b"")
         return UserCode.read("agents", agent)
 
     def prepare(self) -> None:
         """Repairs the folder, and records what is about to be run in it."""
         with self.claim():
             tables, damage = self._read()
-            restore_kept(self.path)
             if damage:
                 self._set_table_aside(damage)
             elif not tables and (self.path / f"{FIGURE}.png").exists():
@@ -93,8 +99,8 @@ class RegretFolder:
             # Another process may have put results of other settings here since, which this refuses.
             tables = self._record()
             if code:
-                store(self.path, source_name(agent), code.code, keep_copy=True)
-                store(self.path, *_modules_file(agent, code), keep_copy=True)
+                store(self.path, source_name(agent), code.code)
+                store(self.path, *_modules_file(agent, code))
             joined = pd.concat(
                 each.assign(agent=as_text(name)) for name, each in (tables | {agent: rows}).items()
             )
@@ -109,9 +115,7 @@ class RegretFolder:
             raise damage
         agents = tuple(dict.fromkeys([*tables, *self.config.agents]))
         store(self.path, MODEL, self._document)
-        store(
-            self.path, CONFIG, dump_config(self.config.model_copy(update={"agents": agents})), keep_copy=True
-        )
+        store(self.path, CONFIG, dump_config(self.config.model_copy(update={"agents": agents})))
         self._marker = (self.path / MARKER).read_bytes()
         return tables
 
@@ -160,7 +164,7 @@ class RegretFolder:
             names = (self.path / f"regret.damaged-{number}.csv" for number in itertools.count(1))
             kept = damage.path.rename(next(name for name in names if not name.exists()))
             message += f"; the old file is now {kept.name}"
-        stored_files.remove(self.path, TABLE)
+        remove(self.path, TABLE)
         self._contents = _Contents({})
         say(message)
 

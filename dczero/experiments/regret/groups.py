@@ -5,8 +5,8 @@ from pathlib import Path
 
 from dczero.config.loading import flatten
 from dczero.experiments.regret.folder import MODEL, has_results, source_name, stored_config, stored_tables
+from dczero.runs.folder import Damaged, read_stored
 from dczero.runs.groups import Curves
-from dczero.runs.stored_files import Damaged, read_stored
 from dczero.runs.terminal import say
 
 

@@ -11,7 +11,7 @@ from dczero.experiments.study import Study
 from dczero.experiments.study_folder import NOT_A_RESULT, Results, StudyFolder
 from dczero.experiments.training.plans import Size
 from dczero.experiments.training.scores import Scores
-from dczero.runs.formats.studies import plans_as_begun
+from dczero.legacy.studies import plans_as_begun
 
 Planner = Callable[[Size], list[RunPlan]]
 

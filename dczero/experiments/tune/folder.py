@@ -8,9 +8,15 @@ from typing import Any
 import pydantic
 
 from dczero.experiments.tune.plans import SearchPlan
-from dczero.runs.folder import check_folder, claim_folder, folder_kind, write_whole
-from dczero.runs.kept_files import read_kept, restore_kept
-from dczero.runs.stored_files import Damaged, store
+from dczero.runs.folder import (
+    Damaged,
+    check_folder,
+    claim_folder,
+    folder_kind,
+    read_stored,
+    store,
+    write_whole,
+)
 from envs.errors import InputError, newer_format
 
 KIND = "tune"
@@ -44,10 +50,9 @@ class TuneFolder:
     def prepare(self) -> None:
         # The jobs of an array share the folder, so it is held only for a moment.
         with claim_folder(self.path, KIND, wait=True):
-            restore_kept(self.path)
             if self._trials_held() < self.trials:
                 search = {"version": VERSION, "trials": self.trials, "agents": self._agents}
-                store(self.path, SEARCH, json.dumps(search, indent=1) + "\n", keep_copy=True)
+                store(self.path, SEARCH, json.dumps(search, indent=1) + "\n")
             (self.path / OUTCOMES).mkdir(exist_ok=True)
 
     def outcome(self, name: str) -> Outcome | None:
@@ -63,7 +68,7 @@ class TuneFolder:
         write_whole(self.path / OUTCOMES / f"{name}.json", json.dumps(outcome.model_dump(), indent=1) + "\n")
 
     def _trials_held(self) -> int:
-        if not (folder_kind(self.path) and (content := read_kept(self.path, SEARCH))):
+        if not (folder_kind(self.path) and (content := read_stored(self.path, SEARCH))):
             return 0
         if (search := json.loads(content))["version"] > VERSION:
             raise newer_format(self.path, search["version"])

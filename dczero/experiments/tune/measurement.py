@@ -12,9 +12,8 @@ from dczero.config.train import TrainConfig
 from dczero.experiments.tune.folder import Outcome
 from dczero.experiments.tune.plans import SearchPlan
 from dczero.intervals import contrast
-from dczero.runs.folder import InUse
-from dczero.runs.stopping import Diverged, Stopped
-from dczero.runs.stored_files import Damaged
+from dczero.runs.folder import Damaged, InUse
+from dczero.runs.terminal import Diverged, Stopped
 
 
 def measure(plan: SearchPlan, settings: dict[str, Any], rerun: bool, folder: Path) -> Outcome:

@@ -6,11 +6,10 @@ import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from dczero.config.keys_read import read_settings, reads
 from dczero.config.loading import flatten, validate, with_values
 from dczero.config.options import as_keywords
 from dczero.config.search_space import Dimension, Range, Space, read_space, shipped_space
-from dczero.config.train import AGENTS, MUZEROS, TrainConfig
+from dczero.config.train import AGENTS, MUZEROS, TrainConfig, read_settings, reads
 from dczero.config.tune import (
     FIRST_RERUN_SEED,
     FIRST_TRIAL_SEED,
@@ -23,8 +22,7 @@ from dczero.runs.env_source import Source, load_source, source_files
 from envs.documents import key_name
 from envs.embeddings import Embeddings
 from envs.errors import InputError
-from envs.user_code import UserCode
-from envs.user_modules import modules_beside
+from envs.user_code import UserCode, modules_beside
 
 OPTIONS = "agent.options."
 _ENVIRONMENT = "the environment's files"

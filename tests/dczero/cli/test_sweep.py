@@ -15,8 +15,7 @@ from dczero.cli.main import main
 from dczero.company import Company
 from dczero.experiments import sweep
 from dczero.runs import run_folder
-from dczero.runs.folder import claim_folder
-from dczero.runs.stored_files import store
+from dczero.runs.folder import claim_folder, store
 from envs import InputError
 from envs.embeddings import default_embeddings
 
@@ -96,7 +95,7 @@ def test_more_steps_extend_a_cell_and_other_changes_are_refused(run):
 def test_a_finished_cell_with_a_lost_or_changed_file_is_left_to_train_to_repair(run, tmp_path):
     run("env.seed=1,2,3")
     config = tmp_path / "out/env.seed=1/config.yaml"
-    store(config.parent, config.name, config.read_text(), keep_copy=True)
+    store(config.parent, config.name, config.read_text())
     config.unlink()
     store(tmp_path / "out/env.seed=2", "metrics.csv", "seed,step\n0,0\n")
     (tmp_path / "out/env.seed=2/metrics.csv").write_text("seed,step\n")

@@ -9,8 +9,10 @@ from pathlib import Path
 
 import pytest
 
+import dczero
 from dczero.cli.main import main
-from envs import load_model
+from dczero.runs.launch import train_config
+from envs import InputError, load_model
 
 ROOT = Path(__file__).parents[3]
 
@@ -28,14 +30,13 @@ ROOT = Path(__file__).parents[3]
         ("train debug env.ratings=missing.csv", "missing.csv"),
         ("train debug env.feature_scale=2", "env.feature_scale is for generators"),
         ("train debug env.actions=5000", "env.actions"),
-        ("train debug learner.replay_episodes=2e9", "lower learner.replay_episodes"),
-        ("train attraction seeds=10000 learner.replay_episodes=1e5", "lower seeds or"),
-        (
-            "train debug env.horizon=1 actor.episodes=1e6 learner.replay_episodes=1e6 search.simulations=1e5",
-            "lower search.simulations",
-        ),
+        ("train debug learner.replay_episodes=2e9", "GB of memory"),
         ("train debug --out notes", "notes holds something other"),
         ("train debug --out leaky.json", "is a file"),
+        ("train debug agent.name=my.py:Mine agent.discount=0.997", "does not read agent.discount"),
+        ("train default agent.name=ppo optimizer.learning_rate=1", "agent.options.learning_rate"),
+        ("train named.yaml", "does not read network.width"),
+        ("train per_agent.yaml agent.name=my.py:Mine", "does not read actor.epsilon"),
         ("evaluate notes", "notes holds no run"),
         ("evaluate missing", "missing: no such folder"),
     ],
@@ -45,6 +46,8 @@ def test_bad_input_gets_one_line_and_nothing_is_written(arguments, named, tmp_pa
     leaky = load_model("engagement").to_document()
     leaky["transition"][0][1][0] = [0.9]
     Path("leaky.json").write_text(json.dumps(leaky))
+    Path("named.yaml").write_text("{agent.name: 'my.py:Mine', network: {width: 8}}")
+    Path("per_agent.yaml").write_text("per_agent:\n  my.py:Mine: {actor.epsilon: 0.1}")
     Path("notes").mkdir()
     Path("notes/config.yaml").write_text("mine: true")
     before = sorted(tmp_path.rglob("*"))
@@ -54,9 +57,17 @@ def test_bad_input_gets_one_line_and_nothing_is_written(arguments, named, tmp_pa
     assert sorted(tmp_path.rglob("*")) == before
 
 
-@pytest.mark.parametrize(
-    "arguments", ["--help", "train --help", "train debug oops=1", "train tabular env.model=oops"]
-)
+def test_a_file_for_several_agents_is_taken_with_a_word_on_what_goes_unread(tmp_path, capsys):
+    (tmp_path / "all.yaml").write_text("agent.discount: 0.9")
+    for source in tmp_path / "all.yaml", "default":
+        assert train_config(source, [{"agent.name": "my.py:Mine"}], tmp_path / "new").agent.takes_options
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "does not read agent.discount" in line
+    with pytest.raises(InputError, match=r"does not read agent\.discount"):
+        dczero.train("default", {"agent": {"name": "ppo", "discount": 0.9}}, out=tmp_path / "new")
+
+
+@pytest.mark.parametrize("arguments", ["--help", "train tabular env.model=oops", "sweep debug stpes=1,2"])
 def test_help_and_errors_load_no_jax(arguments, tmp_path):
     command = [sys.executable, "-X", "importtime", "-m", "dczero", *arguments.split()]
     imported = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stderr
@@ -69,6 +80,7 @@ def test_the_script_is_the_command(tmp_path):
     assert result.returncode == 2 and result.stderr.startswith("error: steps")
 
 
+@pytest.mark.slow
 def test_the_wheel_works_in_a_folder_with_its_own_envs(tmp_path, start_dczero):
     subprocess.run(
         [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True

@@ -6,10 +6,9 @@ import pytest
 
 from dczero.agent import BATCH_AXIS
 from dczero.agents.shipped import shipped_agent
-from dczero.config.keys_read import reads
 from dczero.config.loading import fields, flatten, load_config
 from dczero.config.section import Section, is_section
-from dczero.config.train import AGENTS, TrainConfig
+from dczero.config.train import AGENTS, TrainConfig, reads
 from dczero.rollout import agent_actor, at_every_step, play_episode
 from envs.suite.puzzle import lookahead
 from envs.suite.slates import shelf
@@ -25,6 +24,7 @@ READ_ELSEWHERE = {"agent.fixed_slate", "search.every_action", "agent.sigma", "ac
 READ_ELSEWHERE |= {"forecast.traces", "forecast.repeats", "forecast.imagine"}  # with several contexts
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "recipe"), CASES)
 def test_an_agent_takes_the_keys_that_it_is_said_to_read(name, recipe, monkeypatch):
     config = load_config(TrainConfig, "debug", [f"agent.name={name}", f"agent.recipe={recipe}"])

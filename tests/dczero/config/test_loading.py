@@ -1,7 +1,5 @@
 """Configs and overrides as users type them."""
 
-import subprocess
-import sys
 from typing import Literal
 
 import pytest
@@ -151,17 +149,6 @@ def test_any_override_gives_a_config_or_one_line_with_its_key(tmp_path_factory, 
         assert key in str(error) and len(str(error).splitlines()) == 1
     else:
         assert all(changed.startswith(key) for changed in changes(config))
-
-
-@pytest.mark.parametrize(
-    "arguments", [["--help"], ["train", "debug", "stpes=1"], ["sweep", "debug", "stpes=1,2"]]
-)
-def test_help_and_config_errors_import_nothing_heavy(arguments, tmp_path):
-    command = [sys.executable, "-X", "importtime", "-m", "dczero", *arguments]
-    result = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
-    assert "usage:" in result.stdout or "did you mean 'steps'" in result.stderr
-    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
-    assert "argparse" in imported and not imported & {"jax", "pandas", "scipy", "matplotlib"}
 
 
 def test_an_agents_own_settings_lie_between_the_file_and_the_overrides(tmp_path):

@@ -16,9 +16,9 @@ from dczero.config.loading import load_config
 from dczero.config.train import AGENTS, FORECASTERS, TrainConfig
 from dczero.keys import Stream
 from dczero.runs.building import trainer_for
+from dczero.runs.checkpoints import first_learnt
 from dczero.runs.comparison import reference_returns
 from dczero.runs.named_arrays import name_leaves
-from dczero.runs.starting_weights import first_learnt
 from envs import InputError, MovieLensEnv, suite
 from envs.tracing import told_spec
 from envs.user_code import UserCode

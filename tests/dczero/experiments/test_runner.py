@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from dczero.experiments.runner import Cell, raise_failure, run_cells, survey
-from dczero.runs.stopping import Diverged, Stopped
+from dczero.runs.terminal import Diverged, Stopped
 from envs import InputError
 
 

@@ -20,10 +20,9 @@ from dczero.experiments.study_folder import StudyFolder
 from dczero.experiments.training import figure2
 from dczero.experiments.training.plans import CONTENDERS, SIZES
 from dczero.experiments.training.scores import Scores
-from dczero.runs.folder import claim_folder
-from dczero.runs.formats import studies
-from dczero.runs.stopping import Diverged
-from dczero.runs.stored_files import store
+from dczero.legacy import studies
+from dczero.runs.folder import claim_folder, store
+from dczero.runs.terminal import Diverged
 from envs import InputError
 
 SHIPPED = Path(__file__).parents[3] / "docs" / "results"
@@ -92,7 +91,7 @@ def test_cells_of_ppo_keep_the_options_that_they_were_begun_with(tmp_path):
     folder.prepare()
     folder.add(finished.name, *made_up(finished, None))
     with claim_folder(run := tmp_path / "runs" / stopped.name, "train"):
-        store(run, "config.yaml", dump_config(stopped.config), keep_copy=True)
+        store(run, "config.yaml", dump_config(stopped.config))
     cells = [cell for cell in figure2.STUDY.cells(folder) if cell.plan.contender == "ppo"]
     assert [cell.plan.config for cell in cells] == [plan.config for plan in (finished, stopped, *waiting)]
     assert [cell.status() for cell in cells[:3]] == ["finished", "started", "waiting"]
@@ -103,7 +102,7 @@ def test_a_folder_that_was_stopped_in_its_first_cell_keeps_its_cells(planner, tm
     plans, folder = planner(SIZES["laptop"]), StudyFolder(tmp_path, "figure2", "laptop")
     folder.prepare()
     with claim_folder(run := tmp_path / "runs" / plans[0].name, "train"):
-        store(run, "config.yaml", dump_config(plans[0].config), keep_copy=True)
+        store(run, "config.yaml", dump_config(plans[0].config))
     assert [cell.plan for cell in figure2.STUDY.cells(folder)] == plans
 
 

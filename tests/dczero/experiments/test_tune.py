@@ -22,7 +22,7 @@ from dczero.experiments.tune.plans import make_plans
 from dczero.figures.tuning import draw_tuning
 from dczero.runs import env_building
 from dczero.runs.groups import find_folders
-from dczero.runs.stopping import Diverged
+from dczero.runs.terminal import Diverged
 from tests.manual import examples
 
 RATE = "optimizer.learning_rate"

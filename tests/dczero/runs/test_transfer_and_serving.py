@@ -19,7 +19,7 @@ from dczero.cli.main import main
 from dczero.keys import Stream, stream_key
 from dczero.rollout import agent_actor, at_every_step, play_episode
 from dczero.runs import run_folder
-from dczero.runs.starting_weights import inherited_weights, starting_weights
+from dczero.runs.checkpoints import inherited_weights, starting_weights
 from envs import InputError, LogisticEnv, TabularEnv, load_model
 from tests.manual import examples
 

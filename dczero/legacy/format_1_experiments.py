@@ -1,5 +1,6 @@
 """Reads the experiments' folders of format 1. They have no checksums, so files are checked by content."""
 
+import io
 import json
 from collections.abc import Callable
 from pathlib import Path
@@ -10,8 +11,7 @@ import pandas as pd
 
 from dczero.config.loading import load_config
 from dczero.config.regret import RegretConfig
-from dczero.runs.kept_files import parse_table
-from dczero.runs.stored_files import Damaged
+from dczero.runs.folder import Damaged
 from envs.errors import InputError
 
 _RESTORE = "restore it from a copy, or choose another --out"
@@ -97,7 +97,7 @@ def _read_table(path: Path, whole: bool = True) -> pd.DataFrame | None:
     """A last line without its end may have lost digits. It is left out, or with `whole`, the table is."""
     try:
         lines, end, rest = path.read_bytes().rpartition(b"\n")
-        return None if whole and rest else parse_table(lines + end)
+        return None if whole and rest else pd.read_csv(io.BytesIO(lines + end), dtype={"commit": str}).copy()
     except (FileNotFoundError, ValueError):
         return None
 

@@ -1,5 +1,6 @@
 """It acts as in an evaluation. Its weights are the stored arrays, as nested dicts."""
 
+import dataclasses
 import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple, NoReturn
@@ -11,20 +12,28 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from dczero.agent import Agent, Choice
-from dczero.agents.default.model import UNAVAILABLE
-from dczero.agents.default.parts import guessed_spec
-from dczero.agents.default.rules import draw_from
-from dczero.agents.default.tree import LEAST_CHANCE, LEAST_FORESIGHT, Edge, Node, edge_trust, search
-from dczero.agents.default.units import View
 from dczero.config.train import TrainConfig
-from dczero.history.dense import dense, mlp
-from dczero.history.scales import squash
-from dczero.lengths import discounted_steps
-from dczero.logs.ensemble import nested
-from dczero.runs.formats.forecast.critic import Values, judge
-from dczero.runs.formats.forecast.model import Effects, Model
-from dczero.slate import Slate, read_slate
+from dczero.legacy.forecaster.layers import (
+    UNAVAILABLE,
+    Edge,
+    Node,
+    Slate,
+    View,
+    dense,
+    discounted_steps,
+    draw_from,
+    edge_trust,
+    mlp,
+    nested,
+    read_slate,
+    search,
+    symlog,
+)
+from dczero.legacy.forecaster.model import Effects, Model, Values, judge
 from envs.dcmdp import Observation, Spec
+
+_LEAST_FORESIGHT = 0.8  # below it, there is no search
+_LEAST_CHANCE = 0.02  # a rarer child has no say in whether its edge is trusted
 
 
 class State(NamedTuple):
@@ -40,7 +49,9 @@ class State(NamedTuple):
 class Forecaster(Agent):
     def __init__(self, config: TrainConfig, spec: Spec, arrays: Mapping[str, np.ndarray]) -> None:
         super().__init__(spec)
-        self.config, self.discount, self._arrays = config, config.agent.discount, arrays
+        self.config = config
+        self.discount = config.agent.discount
+        self._arrays = arrays
 
     def init(self, key: Array, observation: Observation) -> tuple[Any, Any]:
         return nested({name: jnp.zeros_like(part[0]) for name, part in self._arrays.items()})["weights"], ()
@@ -58,16 +69,20 @@ class Forecaster(Agent):
     def act(
         self, weights: Any, memory: Any, observation: Observation, key: Array, explore: Array
     ) -> tuple[Choice, Any]:
-        (traces, effects, rate), view, step = memory, self._view(observation), jnp.asarray(observation.step)
+        (traces, effects, rate) = memory
+        view = self._view(observation)
+        step = jnp.asarray(observation.step)
         moved = self._model(weights, view).advance(
             traces, effects, observation.last_action, observation.last_context
         )
         traces = jax.tree.map(functools.partial(jnp.where, step > 0), moved, traces)
         stands_still = not (self.spec.slate_changes or view.shared.size)
         state = self._state(weights, view, step, traces, rate, effects if stands_still else None)
-        values, switches = state.values, self.config.forecast
+        values = state.values
+        switches = self.config.forecast
         has_rules = switches.imagine and switches.repeats and stands_still and not self.spec.state_is_steered
-        action = jnp.argmax(values.advantages[jnp.argmax(weights["trials"]) * has_rules])
+        rule = jnp.argmax(weights["trials"]) if has_rules else 0
+        action = jnp.argmax(values.advantages[rule])
         if "transitions" in weights["model"] and (settings := self.config.search).simulations:
             # The edges of one level share their draw.
             draws = jax.random.uniform(key, (min(settings.max_depth, settings.simulations) + 1,))
@@ -75,9 +90,17 @@ class Forecaster(Agent):
             def expand(parent: State, action: Array) -> Edge:
                 return self._expand(weights, parent, action, draws[parent.step - step])
 
-            searched = functools.partial(search, settings, Node(values.q, state), expand)
-            action = jax.lax.cond(weights["foresight"] >= LEAST_FORESIGHT, searched, action.copy)
-        unit, left = weights["units"]["reward"], jnp.maximum(self.spec.horizon - step, 1)
+            searched = functools.partial(
+                search,
+                Node(values.q, state),
+                expand,
+                settings.simulations,
+                settings.max_depth,
+                settings.considered_actions,
+            )
+            action = jax.lax.cond(weights["foresight"] >= _LEAST_FORESIGHT, searched, action.copy)
+        unit = weights["units"]["reward"]
+        left = jnp.maximum(self.spec.horizon - step, 1)
         q = _divisor(unit) * values.q + unit["centre"] * discounted_steps(left, self.discount)
         estimates = {"value": q.max(), "q": jnp.where(values.q > UNAVAILABLE, q, -jnp.inf)}
         estimates |= {} if traces is None else {"context_logits": values.logits[action]}
@@ -87,12 +110,19 @@ class Forecaster(Agent):
         return View(observation.shared, read_slate(observation), jnp.arange(self.spec.num_actions))
 
     def _model(self, weights: Any, view: View) -> Model:
-        return Model(guessed_spec(self.config, self.spec), weights["model"], view.slate.affinity is not None)
+        # The α at which the first trace started.
+        alpha = self.config.agent.alpha
+        if alpha is None:
+            alpha = 1 - self.spec.horizon**-0.5 if self.config.agent.learn_alpha else self.spec.alpha
+        return Model(
+            dataclasses.replace(self.spec, alpha=alpha), weights["model"], view.slate.affinity is not None
+        )
 
     def _state(
         self, weights: Any, view: View, step: Array, traces: Any, rate: Array, effects: Effects | None = None
     ) -> State:
-        model, measured = self._model(weights, view), _measured(weights, view)
+        model = self._model(weights, view)
+        measured = _measured(weights, view)
         effects = effects or model.effects(measured, step)
         values = judge(self.config, model, weights["critic"], measured, effects, traces, step, rate)
         return State(view, step, traces, effects, values)
@@ -104,9 +134,11 @@ class Forecaster(Agent):
             return self._state(weights, view, parent.step + 1, traces, parent.values.rate), right
 
         children, right = jax.vmap(child)(jnp.arange(self.spec.num_contexts))
-        probs, going_on = jax.nn.softmax(parent.values.logits[action]), 1 - parent.effects.ending[action]
+        probs = jax.nn.softmax(parent.values.logits[action])
+        going_on = 1 - parent.effects.ending[action]
         reach = self.discount * (parent.step + 1 < self.spec.horizon) * going_on * probs
-        trust, context = edge_trust(right, reach > LEAST_CHANCE), draw_from(probs, draw)
+        trust = edge_trust(right, reach > _LEAST_CHANCE)
+        context = draw_from(probs, draw)
         backed_up = probs @ parent.effects.reward[action] + reach @ children.values.value
         drawn = jax.tree.map(lambda part: part[context], children)
         q = trust * backed_up + (1 - trust) * jnp.maximum(parent.values.q[action], -1e9)
@@ -114,20 +146,24 @@ class Forecaster(Agent):
 
     def _next_view(self, weights: Any, state: State, action: Array, context: Array) -> tuple[View, Array]:
         """With the chance that it is right."""
-        view, spec, network, grid = state.view, self.spec, weights["model"]["transitions"], weights["grid"]
+        view = state.view
+        spec = self.spec
+        network = weights["model"]["transitions"]
+        grid = weights["grid"]
 
         def flat(view: View) -> tuple[Array, Any]:
             changing = view.shared, view.slate if spec.slate_changes else None
             return ravel_pytree(jax.tree.map(lambda part: part.astype(float), changing))
 
-        model, measured = self._model(weights, view), _measured(weights, view)
+        model = self._model(weights, view)
+        measured = _measured(weights, view)
         rows = model.shown(measured, state.step, action)[1]
         event = [rows[context], rows[:, 0] * model.alike]
         if "index" in weights["model"]["outcomes"] or spec.slate_changes:
             event.append(2 * jax.nn.one_hot(action, spec.num_actions))
         gain, shift = jnp.split(dense(network["event"], jnp.concatenate(event)), 2)
         hidden = dense(
-            network["state"], jnp.append(squash(flat(measured)[0]), 2 * state.step / spec.horizon - 1)
+            network["state"], jnp.append(symlog(flat(measured)[0]), 2 * state.step / spec.horizon - 1)
         )
         outputs = mlp(network["head"], jnp.maximum(hidden * (1 + gain) + shift, 0.0))
         sizes = _each_input(weights, view, lambda unit, part: _divisor(unit) * jnp.ones_like(part))
@@ -148,7 +184,8 @@ def _measured(weights: Any, view: View) -> View:
 
 def _each_input(weights: Any, view: View, function: Any) -> View:
     """An empty input has no unit."""
-    inputs, units = {"shared": view.shared} | view.slate._asdict(), weights["units"]
+    inputs = {"shared": view.shared} | view.slate._asdict()
+    units = weights["units"]
     shared, *slate = (function(units[name], part) if name in units else part for name, part in inputs.items())
     return view._replace(shared=shared, slate=Slate(*slate))
 

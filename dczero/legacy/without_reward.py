@@ -15,8 +15,10 @@ class WithoutReward(Agent):
     def __init__(self, agent: Agent, stand_in: float | None = None) -> None:
         """The agent finds `stand_in` in place of each reward."""
         super().__init__(agent.spec)
-        self.agent, self._stand_in = agent, stand_in
-        self.discount, self.split_batches = agent.discount, agent.split_batches
+        self.agent = agent
+        self._stand_in = stand_in
+        self.discount = agent.discount
+        self.split_batches = agent.split_batches
 
     def init(self, key: Array, observation: Observation) -> tuple[Any, Any]:
         return self.agent.init(key, self._hidden(observation))

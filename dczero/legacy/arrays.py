@@ -1,17 +1,20 @@
-"""Weights and checkpoints of format 1, whose arrays were named after Flax's and optax's classes."""
+"""Older weights and checkpoints. In format 1, arrays were named after Flax's and optax's classes."""
 
 import hashlib
 import json
 import re
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-Arrays = dict[str, np.ndarray]
+from dczero.runs.named_arrays import Arrays, Contents, name_leaves
+
+_CPU_SECONDS = "dczero/cpu_seconds"
+_MOST_BLOCKS = 16  # of a Transformer
 
 _LAYERS = {
     r"^members\.networks\.params\.": "ensemble.features.",
@@ -40,18 +43,39 @@ _REPLAY = {
 }
 
 
-def migrate_weights(old: Mapping[str, np.ndarray]) -> Arrays:
+def weights_and_seeds(stored: Arrays, seeds: Sequence[int]) -> tuple[Arrays, list[int]]:
+    if int(stored["format_version"]) == 1:
+        return _renamed_weights(stored), list(seeds)
+    return {name: stored[name] for name in stored if name.startswith("weights")}, stored["seeds"].tolist()
+
+
+def with_tallies(progress: dict[str, Any], steps_per_iteration: int) -> dict[str, Any]:
+    """Before format 3 all iterations counted alike, and a checkpoint had no tallies."""
+    if progress.get("tallies"):
+        return progress
+    iteration = progress["iteration"]
+    rows = progress["rows"]
+    latest = {_CPU_SECONDS: rows[-1].get(_CPU_SECONDS, 0.0)}
+    tally = iteration, iteration * steps_per_iteration, latest
+    return progress | {"tallies": [tally] * len({row["seed"] for row in rows})}
+
+
+def _renamed_weights(old: Arrays) -> dict[str, np.ndarray]:
     names = [name for name in old if name.startswith(("model.", "members."))]
     return {f"weights.{new}": old[name] for name, new in _new_names(names).items()}
 
 
-def read_checkpoint(path: Path, shapes: Mapping[str, tuple[int, ...]]) -> tuple[Arrays, dict[str, Any]]:
-    """The arrays under today's names, and the progress. `shapes` are those that today's arrays have."""
+def read_checkpoint(path: Path, template: Any) -> Contents:
+    """One of format 1, which is a folder of arrays. `template` has the shapes that today's arrays have."""
+    if not (path / "_METADATA").exists():
+        raise FileNotFoundError("it has no arrays")
+    shapes = {name: leaf.shape for name, leaf in name_leaves(template).items()}
     old = _restore(path)
     weights = {
         name.removeprefix("weights."): part for name, part in old.items() if name.startswith("weights.")
     }
-    arrays, names = migrate_weights(weights), _new_names(list(weights))
+    arrays = _renamed_weights(weights)
+    names = _new_names(list(weights))
 
     # The model's moments were one vector each, in the order of the old names.
     model = sorted((name for name in weights if name.startswith("model.")), key=lambda name: name.split("."))
@@ -63,7 +87,8 @@ def read_checkpoint(path: Path, shapes: Mapping[str, tuple[int, ...]]) -> tuple[
             layer = names[name].removeprefix("model.")
             arrays[f"state.model_moments.{new}.{layer}"] = part.reshape(weights[name].shape)
         for name in weights.keys() - set(model):
-            layer, before = names[name].removeprefix("ensemble."), name.removeprefix("members.")
+            layer = names[name].removeprefix("ensemble.")
+            before = name.removeprefix("members.")
             arrays[f"state.ensemble_moments.{new}.{layer}"] = old[f"ensemble_optimizer.0.{moment}.{before}"]
     arrays["state.model_moments.updates"] = old["model_optimizer.1.0.count"]
     arrays["state.ensemble_moments.updates"] = old["ensemble_optimizer.0.count"]
@@ -82,7 +107,7 @@ def _new_names(names: list[str]) -> dict[str, str]:
     """Flax numbered a reader's layers in the order in which they were made, the outer call's first."""
     if "model.params.representation.positions" in names:
         reader = {"Dense_0": "input"}
-        for block in range(16):
+        for block in range(_MOST_BLOCKS):
             reader |= {
                 f"Dense_{2 * block + 1}": f"output_{block}",
                 f"Dense_{2 * block + 2}": f"hidden_{block}",
@@ -102,7 +127,7 @@ def _renamed(name: str, rules: Mapping[str, str]) -> str:
     return name
 
 
-def _restore(path: Path) -> Arrays:
+def _restore(path: Path) -> dict[str, np.ndarray]:
     """Orbax wrote a Zarr array for each name. Its own reader logs a traceback for each that is damaged."""
     import tensorstore
 
@@ -118,7 +143,8 @@ def _restore(path: Path) -> Arrays:
             .result()
             for name in (key.removesuffix("/.zarray") for key in keys if key.endswith("/.zarray"))
         }
-    expected, found = arrays.pop("checksum").tobytes(), hashlib.sha256()
+    expected = arrays.pop("checksum").tobytes()
+    found = hashlib.sha256()
     for name in sorted(arrays):
         found.update(np.ascontiguousarray(arrays[name]).data)
     if found.hexdigest() != expected.hex():

@@ -8,15 +8,14 @@ import numpy as np
 import pandas as pd
 
 from dczero.config.regret import RegretConfig
-from dczero.runs.formats.format_1 import experiments as format_1
-from dczero.runs.kept_files import read_kept
-from dczero.runs.stored_files import damaged_files, is_recorded
+from dczero.legacy import format_1_experiments as format_1
+from dczero.runs.folder import damaged_files, is_recorded, read_stored
 
 
 def regret_config(path: Path) -> bytes:
     if not is_recorded(path.parent, path.name):
         format_1.check_regret_config(path)
-    return read_kept(path.parent, path.name) or b""
+    return read_stored(path.parent, path.name) or b""
 
 
 def had_this_model(path: Path, config: RegretConfig, document: bytes) -> bool:

@@ -1,4 +1,4 @@
-"""What its networks make of one observation. Letters: A actions, X = M + 1 contexts, K traces, J repeats."""
+"""What its model and its critic make of one observation. Letters: those of `layers.py`, and J repeats."""
 
 import dataclasses
 from typing import Any, NamedTuple
@@ -8,14 +8,28 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from dczero.agents.default.units import View
-from dczero.history.dense import dense, mlp
-from dczero.history.recurrence import gru_effect
-from dczero.history.scales import squash, stretch
-from dczero.history.sigma import FIRST_GAIN, decay_logits, repeated, repeats, trace_logits
-from dczero.slate import describe_pairs, some_actions
+from dczero.config.train import TrainConfig
+from dczero.legacy.forecaster.layers import (
+    FIRST_GAIN,
+    UNAVAILABLE,
+    View,
+    decay_logits,
+    dense,
+    describe_action,
+    discounted_steps,
+    gru_effect,
+    mlp,
+    repeated,
+    repeats,
+    symexp,
+    symlog,
+    trace_logits,
+)
 from envs.dcmdp import Spec
 from envs.errors import InputError
+
+_REPEATS = 5  # how many numbers of repeats are forecast
+_LARGEST_SLATE_READ = 64  # in numbers; the critic reads a smaller slate whole
 
 
 class Effects(NamedTuple):
@@ -44,9 +58,10 @@ class Model:
 
     def shown(self, view: View, step: Array, action: Array) -> tuple[Array, Array]:
         """The state, and the item in each context. `view` is in units."""
-        shared, slate = jax.tree.map(squash, (view.shared, some_actions(view.slate, action[None])))
-        rows = describe_pairs(slate, dataclasses.replace(self.spec, num_actions=1))[0]
-        return jnp.append(shared, 2 * step / self.spec.horizon - 1) if shared.size else shared, rows
+        state = symlog(view.shared)
+        if state.size:
+            state = jnp.append(state, 2 * step / self.spec.horizon - 1)
+        return state, describe_action(view.slate, action, self.spec.num_contexts)
 
     def effects(self, view: View, step: Array) -> Effects:
         if len(self.weights["outcomes"].get("index", view.ids)) != len(view.ids):
@@ -73,13 +88,13 @@ class Model:
 
         now = jax.nn.softmax(logits(jnp.broadcast_to(traces, (len(effects.reward), 1, *traces.shape)))[:, 0])
         decays, added = self._effect(traces, jnp.einsum("ax,axmk->amk", now, effects.drive))
-        times, shares = repeats(self.spec.horizon, left, 5 * later)
+        times, shares = repeats(self.spec.horizon, left, _REPEATS if later else 0)
         decays = decays[:, None] if decays.ndim > 1 else decays
         return logits(repeated(traces, decays, added[:, None], times[:, None, None])), shares, added
 
     def _effects(self, state: Array, rows: Array, action: Array) -> Effects:
         outputs = score(self.weights["outcomes"], state, rows, action)
-        effects = Effects(stretch(outputs[:, 0]), self.spec.terminates * jax.nn.sigmoid(outputs[:, -1]))
+        effects = Effects(symexp(outputs[:, 0]), self.spec.terminates * jax.nn.sigmoid(outputs[:, -1]))
         if not (own := self.weights.get("responses")):
             return effects
 
@@ -96,7 +111,8 @@ class Model:
         if "direct" not in own:
             return effects
         if not (follows := self.spec.contexts_follow_action):
-            rows, action = jnp.eye(len(rows), rows.shape[1]) * (not self.alike), jnp.int32(0)
+            rows = jnp.eye(len(rows), rows.shape[1]) * (not self.alike)
+            action = jnp.int32(0)
         direct = _members(own["direct"], state, rows, action, 0.0).mean(0)
         return effects._replace(bias=direct[:, 0], gains=follows * direct[:, 1:])
 
@@ -107,7 +123,8 @@ class Model:
         return jax.nn.sigmoid(decay_logits(self.spec, len(own["gains"])) + 2 * own["decay"])
 
     def _effect(self, traces: Array, drive: Array) -> tuple[Array, Array]:
-        own, count = self.weights["responses"], traces.shape[-1]
+        own = self.weights["responses"]
+        count = traces.shape[-1]
         if "recurrent" not in own:
             return self._decays(), drive
         slow = jnp.pad(decay_logits(self.spec, count), (0, 2 * count))
@@ -127,6 +144,78 @@ def _members(network: Any, state: Array, rows: Array, action: Array, more: Array
     """[members, M, outputs]. An empty kernel was not stored."""
     common = (dense(network["state"], state) if state.size else network["state"]["bias"]) + more
     common += rows[-1] @ network["last"] + (network["index"][action] if "index" in network else 0)
-    hidden, width = jnp.maximum(rows[:-1] @ network["own"] + common, 0.0), len(network["output"])
+    hidden = jnp.maximum(rows[:-1] @ network["own"] + common, 0.0)
+    width = len(network["output"])
     kernels = network["output"].reshape(width, np.size(hidden, 1) // width, -1)
     return jnp.einsum("mbw,wbo->bmo", hidden.reshape(len(hidden), -1, width), kernels)
+
+
+class Values(NamedTuple):
+    value: Array  # []
+    advantages: Array  # [3, A], by the critic, by the next reward, and by the reward of repeating
+    logits: Array  # [A, X]
+    rate: Array  # [], the reward for a step, as it was judged at the episode's start
+
+    @property
+    def q(self) -> Array:
+        return self.value + self.advantages[0]
+
+
+def judge(
+    config: TrainConfig,
+    model: Model,
+    weights: Any,
+    view: View,
+    effects: Effects,
+    traces: Any,
+    step: Array,
+    rate: Array,
+) -> Values:
+    """`view` is in units."""
+    spec = model.spec
+    slate = view.slate._replace(available=None)
+    shared, slate = jax.tree.map(symlog, (view.shared, slate))
+    left = jnp.maximum(spec.horizon - step, 1).astype(float)
+    logits, shares, added = model.forecast(effects, traces, left, config.forecast.repeats)
+    available = jnp.ones(len(view.ids), bool) if view.slate.available is None else view.slate.available
+    probs = jax.nn.softmax(logits)
+
+    def best(values: Array) -> Array:
+        return jnp.where(available[:, None], values, UNAVAILABLE).max(0)
+
+    def expect(table: Array) -> Array:
+        return jnp.sum(probs * table[..., None, :], axis=-1)
+
+    reward = paid = expect(effects.reward)
+    if traces is not None:
+        ceiling = expect(best(effects.reward))
+        paid = jnp.column_stack([reward, reward @ shares, ceiling, ceiling @ shares])
+    own, behind, top = (symlog(symlog(part)) for part in (paid, paid - best(paid), best(paid)))
+    rows = [own, behind]
+    state = [shared, top]
+    ending = expect(effects.ending)
+    if spec.terminates:
+        rows.append(risk := jnp.log(ending + 1e-3) / 2 + 2)
+        state.append(-best(-risk))
+    if traces is not None:
+        now = probs[:, 0].mean(0)
+        if model.alike:
+            state.append(jnp.stack([now.max(), now[-1], now @ now]))
+        else:
+            state += [now, symlog(traces).ravel(), symlog(logits[0, 0, :-1])]
+            rows.append(symlog(added).reshape(len(added), -1))
+    rows += jax.tree.leaves([slate.per_action, slate.affinity if spec.state_is_steered else None])
+    whole = jnp.concatenate([jnp.zeros(0), *map(jnp.ravel, jax.tree.leaves((slate, view.slate.available)))])
+    share = left / spec.horizon
+    if spec.state_is_steered and whole.size <= _LARGEST_SLATE_READ:
+        state.append(whole)
+    known = jnp.concatenate([*state, jnp.stack([2 * share - 1, 2 * jnp.exp(-5 * share), 2 / left])])
+
+    if "rate" in weights:
+        rate = jnp.where(step > 0, rate, symexp(mlp(weights["rate"], known)[0]))
+    steps = discounted_steps(left, config.agent.discount)
+    value = steps * rate + jnp.sqrt(steps) * symexp(mlp(weights["offset"], known)[0])
+    later = (steps > 1) * symexp(score(weights["actions"], known, jnp.column_stack(rows), view.ids)[:, 0])
+    scores = jnp.stack([reward[:, 0] - ending[:, 0] * value + later, reward[:, 0], reward @ shares])
+    scores = jnp.where(available, scores, UNAVAILABLE)
+    return Values(value, scores - scores.max(1, keepdims=True), logits[:, 0], rate)

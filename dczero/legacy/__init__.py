@@ -1,0 +1,86 @@
+"""All that opens what earlier releases stored. `runs/run_folder.py` alone imports it.
+
+A folder is never rewritten when it is opened, so it may be read-only. What is read from it is upgraded in
+memory, and what is of today's format passes unchanged. JAX loads only for arrays and agents.
+"""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from dczero.config.train import TrainConfig
+from dczero.legacy import configs
+
+if TYPE_CHECKING:
+    from dczero.agent import Agent
+    from dczero.runs.named_arrays import Arrays, Contents
+    from dczero.trainer import Learnt, Trainer
+    from envs.dcmdp import Spec
+
+    MakeAgent = Callable[[TrainConfig, Spec], Agent]
+
+
+def upgrade(folder: Path) -> "Upgrade":
+    return Upgrade(folder)
+
+
+@dataclasses.dataclass(frozen=True)
+class Upgrade:
+    """Turns each thing that a folder holds into today's form of it."""
+
+    folder: Path
+
+    def stored_config(self, path: Path, content: bytes) -> TrainConfig:
+        """With the behaviour that the run began with, also where its file has no key for that."""
+        return configs.stored_config(path, content)
+
+    def config_to_run(self, config: TrainConfig, stored: TrainConfig | None) -> TrainConfig:
+        """Where a default has changed, a run keeps its stored value, and a new one takes its experiment's."""
+        return configs.with_own_defaults(self.folder, config, stored)
+
+    def checkpoint_config(self, settings: dict[str, Any] | None, config: TrainConfig) -> TrainConfig:
+        """What a checkpoint's settings leave unsaid is taken from the run's `config`."""
+        return configs.checkpoint_config(settings, config)
+
+    def counted_padding(self, config: TrainConfig) -> bool:
+        """Whether a run of this config did before format 3, when no record said so."""
+        return configs.episodes_may_end(self.folder, config)
+
+    def began_before_release_4(self) -> bool:
+        return configs.began_by(self.folder, 3)
+
+    def weights_and_seeds(self, stored: "Arrays", seeds: Sequence[int]) -> tuple["Arrays", list[int]]:
+        """Of a weights file. `seeds` are the config's, since format 1 stores none."""
+        from dczero.legacy import arrays
+
+        return arrays.weights_and_seeds(stored, seeds)
+
+    def checkpoint_without_archive(self, path: Path, template: "Learnt") -> "Contents":
+        from dczero.legacy import arrays
+
+        return arrays.read_checkpoint(path, template)
+
+    def checkpoint(self, contents: "Contents", trainer: "Trainer") -> "Contents":
+        from dczero.legacy import arrays
+
+        named, progress = contents
+        return self.arrays(named, trainer), arrays.with_tallies(progress, trainer.steps_per_iteration)
+
+    def arrays(self, arrays: "Arrays", trainer: "Trainer") -> "Arrays":
+        """Weights, or all of a checkpoint's arrays, as the trainer's agent has them."""
+        from dczero.legacy import agents
+
+        return agents.upgraded(arrays, trainer)
+
+    def agent_maker(self, make: "MakeAgent", weights: Mapping[str, Any] | None = None) -> "MakeAgent":
+        """Of the agent that goes on with the run or, given its `weights`, of the one that plays them."""
+        from dczero.legacy import agents
+
+        return agents.as_stored(make, self.folder, weights)
+
+    def keep_old_weights(self, weights: Path, config: TrainConfig) -> None:
+        """Call it before a resumed run replaces weights that today's agent may be unable to play."""
+        from dczero.legacy import agents
+
+        agents.keep_old_weights(weights, config)

@@ -1,1 +1,0 @@
-"""All that opens what earlier releases stored."""
