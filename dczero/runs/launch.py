@@ -87,7 +87,7 @@ class Launch(NamedTuple):
         agent_code = agent_code_for_run(folder, config.agent.name)
         source = given or source_for_run(folder, config.env)
         check_modules(folder, source, agent_code)
-        return cls(folder, config, source, agent_code, _starting_weights(folder, config, source))
+        return cls(folder, config, source, agent_code, starting_weights(folder, config, source))
 
     @property
     def kept_files(self) -> dict[str, bytes]:
@@ -103,7 +103,7 @@ class Launch(NamedTuple):
         return run_folder.finished_results(self.folder, self.config)
 
 
-def _starting_weights(folder: Path, config: TrainConfig, source: Source) -> bytes | None:
+def starting_weights(folder: Path, config: TrainConfig, source: Source) -> bytes | None:
     """As a weights file. A run that has begun goes on with its copy, whatever became of the other run."""
     if config.start_from is None:
         return None

@@ -92,15 +92,16 @@ def test_more_steps_extend_a_cell_and_other_changes_are_refused(run):
     assert run("env.seed=[1]", "steps=1e6") == (0, ["finished"], ["1"])
 
 
-def test_a_finished_cell_with_a_lost_or_changed_file_is_left_to_train_to_repair(run, tmp_path):
+def test_a_finished_cell_with_a_lost_or_changed_file_is_refused(run, tmp_path):
     run("env.seed=1,2,3")
     config = tmp_path / "out/env.seed=1/config.yaml"
     store(config.parent, config.name, config.read_text())
     config.unlink()
     store(tmp_path / "out/env.seed=2", "metrics.csv", "seed,step\n0,0\n")
     (tmp_path / "out/env.seed=2/metrics.csv").write_text("seed,step\n")
-    assert run("env.seed=1,2,3", "--list")[1] == ["started", "started", "finished"]
-    assert run("env.seed=1,2,3")[2] == ["1", "2"]
+    assert run("env.seed=1,2,3", "--list")[1] == ["failed", "failed", "finished"]
+    (tmp_path / "out/env.seed=2/metrics.csv").unlink()
+    assert run("env.seed=1,2,3")[2] == ["2"]
 
 
 def test_a_cell_is_refused_if_the_environment_has_changed_since_another_began(tmp_path, monkeypatch):

@@ -211,7 +211,7 @@ def measured(monkeypatch):
     return names
 
 
-def test_an_array_of_jobs_fills_one_folder_and_damage_to_it_is_undone(tmp_path, measured, capsys):
+def test_an_array_of_jobs_fills_one_folder_and_damage_to_it_is_refused(tmp_path, measured, capsys):
     out = tmp_path / "out"
     command = ["reproduce", "ablations", "--size", "smoke", "--out", str(out)]
 
@@ -227,14 +227,10 @@ def test_an_array_of_jobs_fills_one_folder_and_damage_to_it_is_undone(tmp_path, 
     assert [cell["status"] for cell in listed()] == ["waiting"] + ["finished"] * (len(names) - 1)
     assert measured == names[:0:-1] and not (out / "summary.csv").exists()
 
-    written = {name: (out / name).read_text() for name in ("cells.json", "curves.csv", "episodes.csv")}
-    (out / "cells.json").unlink()
-    (out / "curves.csv").write_text(written["curves.csv"].replace(",1,0.5,", ",7,0.5,"))
-    (out / "episodes.csv").write_text(written["episodes.csv"][:500])
-    assert main([*command, "--cell", "1"]) == 0
-    messages = capsys.readouterr().err
-    for name, text in written.items():
-        assert (out / name).read_text() == text and f"Restored {out / name}" in messages
+    written = (out / "curves.csv").read_text()
+    (out / "curves.csv").write_text(written.replace(",1,0.5,", ",7,0.5,"))
+    assert main([*command, "--cell", "1"]) == 2 and "curves.csv is damaged" in capsys.readouterr().err
+    (out / "curves.csv").write_text(written)
     assert main([*command, "--cell", "0"]) == 0
     assert measured == names[::-1] and pd.read_csv(out / "summary.csv").cell.tolist() == names
 

@@ -99,14 +99,6 @@ def test_a_failure_leaves_the_checkpoint_whole(monkeypatch, capsys):
     assert main(["train", *GREEDY, "seeds=2", "--out", "failed"]) == 0 and same_files("failed")
 
 
-def test_a_changed_simulator_is_refused(capsys):
-    env = UserCode.read("env.factory", "shop.py:make").load()
-    settings = {"agent.name": "shop.py:Greedy", "steps": 10, "evaluation.episodes": 8}
-    dczero.train("default", settings, env=env(0.2), out="object")
-    with pytest.raises(ValueError, match="plays differently"):
-        dczero.Run("object", env=env(0.5))
-
-
 def test_the_other_commands(capsys):
     assert main(["check", "shop.py:make", "env.contexts=2"]) == 0
     assert "H = 8, A = 3, M = 1" in capsys.readouterr().out

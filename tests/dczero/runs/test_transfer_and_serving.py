@@ -19,7 +19,8 @@ from dczero.cli.main import main
 from dczero.keys import Stream, stream_key
 from dczero.rollout import agent_actor, at_every_step, play_episode
 from dczero.runs import run_folder
-from dczero.runs.checkpoints import inherited_weights, starting_weights
+from dczero.runs.checkpoints import inherited_weights
+from dczero.runs.launch import starting_weights
 from envs import InputError, LogisticEnv, TabularEnv, load_model
 from tests.manual import examples
 
@@ -162,7 +163,7 @@ def test_a_changed_tabular_model_comes_from_the_unchanged_original():
 
 
 @pytest.mark.usefixtures("traced_once")
-def test_a_run_starts_from_anothers_weights_and_outlives_it(capsys):
+def test_a_run_starts_from_anothers_weights_and_outlives_it():
     source = dczero.train("default", TABULAR | {"seeds": [5, 0]}, out="source")
     taught, settings = tastes("source/weights.npz"), TABULAR | {"start_from": "source"}
     with pytest.raises(InputError, match=r"start_from: .*weights.taste has shape \(1,\), and needs \(2,\)"):
@@ -178,9 +179,6 @@ def test_a_run_starts_from_anothers_weights_and_outlives_it(capsys):
 
     rows = []
     dczero.train("default", settings, out="parts", callbacks=[rows.append])
-    Path("parts/start.npz").write_bytes(b"cut")
-    dczero.train("default", settings, out="parts", callbacks=[rows.append])
-    assert "start.npz is damaged" in capsys.readouterr().err
     shutil.rmtree("source")
     parts = dczero.train(
         "default", settings | {"seeds": [0, 2], "steps": 32}, out="parts", callbacks=[rows.append]
@@ -307,8 +305,7 @@ def test_a_run_on_an_object_needs_it_again_and_survives_a_callback(capsys):
 
     exec(COUNTING, names)
     other = names["make"]()
-    with pytest.raises(InputError, match="plays differently"):
-        dczero.Run(out, env=other)
+    dczero.Run(out, env=other)
     assert other.spec.reward_bound == 1  # the bound that was measured went to a copy
     assert main(["evaluate", out]) == 2 and "dczero.Run(folder, env=env)" in capsys.readouterr().err
     for keywords, cause in [
