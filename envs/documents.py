@@ -1,12 +1,8 @@
 """Reads the YAML and JSON that users write: configs, overrides and model files.
 
-libyaml parses, and the values are built here from its events. That way a limit stops the parser before it
-has done the work, and plain values follow YAML 1.2: `1e-4` is a number, while `no` and `1:30` are text.
-A library's loader would build a nest of aliases in full, and would read `010` and `300.000` as 10 and 300
-before the key that gets them could refuse.
+Plain values follow YAML 1.2: `1e-4` is a number, while `no` and `1:30` are text.
 """
 
-import math
 import re
 from pathlib import Path
 from typing import Any
@@ -24,17 +20,9 @@ _INT = re.compile(r"[-+]?(0|[1-9][0-9]{0,29}|[1-9][0-9]{0,2}(_[0-9]{3}){1,9})")
 _FLOAT = re.compile(r"[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|\.inf|\.nan)", re.IGNORECASE)
 # 010 may be a name and 300.000 may be thousands: the key that gets one needs to see how it was spelled.
 _SPELLING_MATTERS = re.compile(r"0[0-9]+|[1-9][0-9]{0,2}\.000")
-_TAGS = {None, "!", *(f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float"))}
-# What a line that fails to parse may hold, and the remedy.
-_HINTS = {
-    rb"^ *\t": "indent with spaces, not tabs",
-    rb"\xc2\xa0": "replace the no-break space with a plain one",
-    rb"^\s*```": "remove the code fence",
-    rb"^[^#]*?(^|\s)(//|/\*)": "comments start with #",
-    rb"^\s*[\w.]+\s*(=|:\S)": "write 'key: value', with a colon and a space",
-}
-# The parser may notice a fault a few lines after it.
-_HINT_LINES = 3
+_YAML = "tag:yaml.org,2002:"
+_PLAIN = "!plain"  # the tag of a value without quotes
+_TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH}"
 
 KeyPath = tuple[str | int, ...]
 
@@ -45,34 +33,29 @@ def read_document(path: Path, max_bytes: int = MAX_BYTES) -> dict[str, Any]:
         raise InputError(f"{path}: no such file")
     if path.stat().st_size > max_bytes:
         raise InputError(f"{path}: larger than the limit of {max_bytes / 10**6:g} MB")
-    text = path.read_bytes()
-    document = parse_document(text, str(path))
+    document = parse_document(path.read_bytes(), str(path))
     if document is None:
         raise InputError(f"{path}: is empty")
     if not isinstance(document, dict):
-        raise InputError(f"{path}: expected lines of 'key: value'{_hint(text.splitlines()[:_HINT_LINES])}")
+        raise InputError(f"{path}: expected lines of 'key: value', with a colon and a space")
     return document
 
 
 def parse_document(text: str | bytes, source: str, key: str = "") -> Any:
     """The value that `text` spells, for `key` if it is one key's. Errors start with `source`."""
     content = text.encode(errors="replace") if isinstance(text, str) else text
-    builder = _Builder(content, key)
     try:
-        return builder.document()
+        return _Loader(content).document((key,) if key else ())
     except yaml.MarkedYAMLError as error:
-        # libyaml reads ahead, and may meet a limit of its own first.
-        if "nesting depth" in str(error.problem):
-            raise InputError(f"{source}: {_too_deep(builder.last_key)}") from None
-        last = error.problem_mark.line if error.problem_mark else 0
-        hint = _hint(content.splitlines()[max(last - _HINT_LINES, 0) : last + 1])
-        start = error.context_mark.line if error.context_mark else last
-        context = f" ({error.context} from line {start + 1})" if start != last and not hint else ""
-        raise InputError(f"{source}: line {last + 1}: {error.problem}{context}{hint}") from None
+        message = f"{source}: {_quoted_line(content, error.problem_mark)}: {error.problem}"
+        # The parser may notice a fault some lines after it.
+        if error.context_mark and error.problem_mark and error.context_mark.line != error.problem_mark.line:
+            message += f", {error.context} from {_quoted_line(content, error.context_mark)}"
+        raise InputError(message) from None
     except yaml.reader.ReaderError as error:
         raise InputError(f"{source}: byte {error.position:,} is not UTF-8 text; save it as UTF-8") from None
-    except InputError as error:
-        raise InputError(f"{source}: {error}") from None
+    except RecursionError:
+        raise InputError(f"{source}: is {_TOO_DEEP}") from None
 
 
 def plain_value(text: str) -> Any:
@@ -101,110 +84,73 @@ def path_name(path: KeyPath) -> str:
     return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).removeprefix(".")
 
 
-class _Builder:
-    def __init__(self, content: bytes, key: str) -> None:
-        self.outer_key = key
-        self.next_event = yaml.CSafeLoader(content).get_event
-        # For each anchor: its value, how many values that holds, and how many levels.
-        self.anchors: dict[str, tuple[Any, int, int]] = {}
-        self.values = self.aliased_values = 0
-        self.last_key: KeyPath = ()
+class _Loader(yaml.composer.Composer, yaml.CSafeLoader):  # type: ignore[misc]
+    """libyaml parses. Python composes the nodes, since a deep nest would overflow the stack in C."""
 
-    def document(self) -> Any:
-        documents = []
-        while not isinstance(event := self.next_event(), yaml.StreamEndEvent):
-            if isinstance(event, yaml.NodeEvent) and (value := self.node(event, ())[0]) is not None:
-                documents.append(value)
-            if len(documents) > 1:
-                raise _error(event, "a second document starts; remove the '---' above it")
-        return documents[0] if documents else None
+    def __init__(self, content: bytes) -> None:
+        yaml.CSafeLoader.__init__(self, content)
+        yaml.composer.Composer.__init__(self)
+        # Each value that is written out takes at least a byte.
+        self._values_left = len(content) + MAX_ALIASED_VALUES
 
-    def node(self, event: Any, path: KeyPath) -> tuple[Any, int]:
-        """The value that starts at `event`, and how many levels it has."""
-        if isinstance(event, yaml.AliasEvent):
-            return self.alias(event, path)
-        if event.tag not in _TAGS:
-            raise _error(event, f"the tag {event.tag[:60]!r} is not allowed")
-        before = self.values
-        self.values += 1
-        if isinstance(event, yaml.ScalarEvent):
-            value, levels = _scalar(event, path), 0
-        else:
-            _check_depth(event, path, 1)
-            build = self.sequence if isinstance(event, yaml.SequenceStartEvent) else self.mapping
-            value, levels = build(path)
-        if event.anchor:
-            self.anchors[event.anchor] = value, self.values - before, levels
-        return value, levels
+    def document(self, path: KeyPath) -> Any:
+        """An empty document, as after a last `---`, does not count."""
+        found = None
+        while self.check_node():
+            node = self.get_node()
+            self._prepare(node, path)
+            value = self.construct_document(node)
+            if value is not None and found is not None:
+                raise _error(node, "a second document starts; remove the '---' above it")
+            found = found if value is None else value
+        return found
 
-    def sequence(self, path: KeyPath) -> tuple[Any, int]:
-        items: list[Any] = []
-        deepest = 0
-        while not isinstance(event := self.next_event(), yaml.SequenceEndEvent):
-            item, levels = self.node(event, (*path, len(items)))
-            items.append(item)
-            deepest = max(deepest, levels)
-        return items, deepest + 1
+    def resolve(self, kind: type, value: Any, implicit: Any) -> str:
+        if kind is not yaml.ScalarNode:
+            return super().resolve(kind, value, implicit)
+        is_plain, _ = implicit
+        return _PLAIN if is_plain else _YAML + "str"
 
-    def mapping(self, path: KeyPath) -> tuple[Any, int]:
-        entries: dict[str, Any] = {}
-        deepest = 0
-        while not isinstance(event := self.next_event(), yaml.MappingEndEvent):
-            if not isinstance(event, yaml.ScalarEvent):
-                raise _error(event, "a key must be a word")
-            within = ".".join(map(str, (self.outer_key, *path)))
-            key = event.value if is_option(within) else key_name(event.value)
-            self.last_key = (*path, key)
-            if key in entries:
-                raise _error(event, f"duplicate key {path_name(self.last_key)[:80]!r}")
-            entries[key], levels = self.node(self.next_event(), (*path, key))
-            deepest = max(deepest, levels)
-        merged = entries.pop("<<", [])
-        for defaults in merged if isinstance(merged, list) else [merged]:
-            if not isinstance(defaults, dict):
-                raise _error(event, "'<<' must name a mapping")
-            entries |= {key: value for key, value in defaults.items() if key not in entries}
-        return entries, deepest + 1
+    def _prepare(self, node: Any, path: KeyPath) -> None:
+        """Spells the keys in one way, and keeps the limits, before any alias is expanded."""
+        self._values_left -= 1
+        if self._values_left < 0:
+            raise _error(node, f"aliases pass the limit of {MAX_ALIASED_VALUES:,} values")
+        if isinstance(node, yaml.ScalarNode):
+            return
+        if len(path) >= MAX_DEPTH:
+            raise _error(node, f"{path_name(path[:1])[:60]!r} is {_TOO_DEEP}")
+        if isinstance(node, yaml.SequenceNode):
+            for index, item in enumerate(node.value):
+                self._prepare(item, (*path, index))
+            return
+        keeps_spelling = is_option(path_name(path))
+        names = set()
+        for key, value in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                raise _error(key, "a key must be a word")
+            key.tag = _YAML + ("merge" if key.value == "<<" else "str")
+            key.value = key.value if keeps_spelling else key_name(key.value)
+            if key.value in names:
+                raise _error(key, f"duplicate key {path_name((*path, key.value))[:80]!r}")
+            names.add(key.value)
+            self._prepare(value, (*path, key.value))
 
-    def alias(self, event: Any, path: KeyPath) -> tuple[Any, int]:
-        if event.anchor not in self.anchors:
-            raise _error(event, f"*{event.anchor[:60]} names no anchor that ends above it")
-        value, count, levels = self.anchors[event.anchor]
-        _check_depth(event, path, levels)
-        self.values += count
-        self.aliased_values += count
-        if self.aliased_values > MAX_ALIASED_VALUES:
-            raise _error(event, f"aliases in {_top(path)} pass the limit of {MAX_ALIASED_VALUES:,} values")
-        return value, levels
+    def construct_plain(self, node: yaml.ScalarNode) -> Any:
+        return plain_value(str(self.construct_scalar(node)))
 
 
-def _scalar(event: Any, path: KeyPath) -> Any:
-    is_text = (event.tag or "").endswith("str") if event.tag else bool(event.style)
-    value = event.value if is_text else plain_value(event.value)
-    if isinstance(value, float) and not math.isfinite(value):
-        raise _error(event, f"{path_name(path) or 'the value'} is not finite ({event.value[:20]})")
-    return value
+# Any other tag, such as that of a date or of a set, is refused.
+_Loader.yaml_constructors = {
+    tag: yaml.SafeLoader.yaml_constructors[tag] for tag in (_YAML + "str", _YAML + "seq", _YAML + "map", None)
+} | dict.fromkeys((_PLAIN, _YAML + "int", _YAML + "float"), _Loader.construct_plain)
 
 
-def _check_depth(event: Any, path: KeyPath, levels: int) -> None:
-    if len(path) + levels > MAX_DEPTH:
-        raise _error(event, _too_deep(path))
+def _error(node: Any, problem: str) -> yaml.MarkedYAMLError:
+    return yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
 
 
-def _too_deep(path: KeyPath) -> str:
-    return f"{_top(path)} is nested deeper than the limit of {MAX_DEPTH}"
-
-
-def _top(path: KeyPath) -> str:
-    return repr(path[0][:60]) if path and isinstance(path[0], str) else "the value"
-
-
-def _error(event: Any, message: str) -> InputError:
-    return InputError(f"line {event.start_mark.line + 1}: {message}")
-
-
-def _hint(lines: list[bytes]) -> str:
-    hints = (
-        hint for pattern, hint in _HINTS.items() if any(re.search(pattern, line[:200]) for line in lines)
-    )
-    return next((f"; {hint}" for hint in hints), "")
+def _quoted_line(content: bytes, mark: Any) -> str:
+    """Its repr shows a tab or a no-break space."""
+    text = b"".join(content.splitlines()[mark.line : mark.line + 1])[:60].decode(errors="replace")
+    return f"line {mark.line + 1}, {text!r}"

@@ -18,7 +18,7 @@ from dczero.agents.muzero.muzero import MuZero
 from dczero.agents.ppo import PPO
 from dczero.agents.slates.agent import SlateAgent
 from dczero.agents.slates.slateq import SlateQ
-from dczero.config.options import as_keywords
+from dczero.config.section import as_keywords
 from dczero.config.train import AGENTS, TrainConfig
 from dczero.templates import SPEC_NUMBERS, Template, spec_identity
 from envs.dcmdp import Spec

@@ -6,8 +6,7 @@ from typing import Annotated, Any, Literal, Self
 import pydantic
 from pydantic import Field
 
-from dczero.config.options import Options
-from dczero.config.section import Count, Section, Seed, Share
+from dczero.config.section import Count, Options, Section, Seed, Share
 
 Amount = Annotated[float, Field(ge=-1e12, le=1e12)]
 

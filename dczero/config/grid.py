@@ -20,7 +20,7 @@ from dczero.config.loading import (
     with_values,
 )
 from dczero.config.regret import RegretConfig
-from dczero.config.spelling import check_no_thousands, comma_list, takes_list
+from dczero.config.section import check_no_thousands, comma_list, takes_list
 from dczero.config.train import TrainConfig, read_settings
 from envs.documents import is_option
 from envs.errors import InputError

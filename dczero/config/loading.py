@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import pydantic
 import yaml
 
-from dczero.config.section import Section, fields, flatten
+from dczero.config.section import Section, cause_of, fields, flatten
 from dczero.config.train import AGENTS, TrainConfig
 from envs.documents import (
     MAX_DEPTH,
@@ -71,28 +71,28 @@ def parse_overrides(overrides: Sequence[str]) -> list[dict[str, Any]]:
 
 def with_overrides(document: dict[str, Any], *overrides: dict[str, Any]) -> dict[str, Any]:
     """`document`, then what its `per_agent` section has for the agent chosen, then `overrides`."""
-    document = without_tune(document)
-    sections = document.pop("per_agent", None) or {}
-    if not (isinstance(sections, dict) and all(isinstance(each, dict | None) for each in sections.values())):
-        raise InputError(
-            "per_agent: should give agents their own keys, such as 'muzero: {agent.discount: 0.9}'"
-        )
-    for name in sorted(name for name in sections if name not in AGENTS and ":" not in name):
-        raise InputError(f"per_agent: unknown agent {name[:80]!r}{suggestion(name[:80], AGENTS)}")
-    known, sections = (
-        dict(fields(TrainConfig)),
-        {name: without_tune(each or {}) for name, each in sections.items()},
-    )
-    for name, section in sections.items():
-        for key in sorted(flatten(section).keys() - known.keys()):
-            if not is_option(key):
-                raise InputError(f"per_agent.{name}: {unknown_key(TrainConfig, key)}")
+    shared = without_tune(document)
+    sections = _per_agent(shared.pop("per_agent", None) or {})
     if any("per_agent" in with_values(override) for override in overrides):
-        raise InputError(
-            "per_agent belongs in a file; an override sets the key itself, as in agent.discount=0.9"
-        )
-    chosen = flatten(with_values(document, *overrides)).get("agent.name", AGENTS[0])
-    return with_values(document, sections.get(key_name(str(chosen))) or {}, *overrides)
+        raise InputError("per_agent belongs in a file; an override sets the key itself")
+    chosen = flatten(with_values(shared, *overrides)).get("agent.name", AGENTS[0])
+    return with_values(shared, sections.get(key_name(str(chosen)), {}), *overrides)
+
+
+def _per_agent(written: Any) -> dict[str, dict[str, Any]]:
+    """Each agent's keys. A slip is refused also in the section of an agent that is not chosen."""
+    if not (isinstance(written, dict) and all(isinstance(each, dict | None) for each in written.values())):
+        raise InputError("per_agent: should give agents their own keys, as in 'muzero: {steps: 9600}'")
+    known = dict(fields(TrainConfig))
+    sections = {}
+    for name, section in written.items():
+        if name not in AGENTS and ":" not in name:
+            raise InputError(f"per_agent: unknown agent {name[:80]!r}{suggestion(name[:80], AGENTS)}")
+        sections[name] = without_tune(section or {})
+        for key in flatten(sections[name]):
+            if key not in known and not is_option(key):
+                raise InputError(f"per_agent.{name}: {unknown_key(TrainConfig, key)}")
+    return sections
 
 
 def without_tune(document: dict[str, Any]) -> dict[str, Any]:
@@ -116,7 +116,8 @@ def with_values(*layers: dict[str, Any]) -> dict[str, Any]:
 
 def parse_override(override: str) -> tuple[str, Any]:
     key, equals, text = override.partition("=")
-    key, text = key_name(key.lstrip("+")), text.strip()
+    key = key_name(key.lstrip("+"))
+    text = text.strip()
     if not (equals and key):
         raise InputError(f"{override[:80]!r} is not of the form key=value (with no spaces around '=')")
     if not text:
@@ -133,7 +134,8 @@ def _merge(target: dict[str, Any], entries: dict[str, Any], path: tuple[str, ...
         # The dots in an agent's path.py:Class do not nest.
         is_address = path == ("per_agent",) and ":" in dotted
         key, dot, rest = (dotted, "", "") if is_address else dotted.partition(".")
-        name, old = ".".join((*path, key)), target.get(key)
+        name = ".".join((*path, key))
+        old = target.get(key)
         value = {rest: value} if dot else value
         if is_option(name) and dot:
             raise InputError(
@@ -160,16 +162,16 @@ def validate(kind: type[ConfigT], document: dict[str, Any]) -> ConfigT:
 
 
 def _explain(kind: type[Section], error: Any) -> str:
-    key, value, known = path_name(error["loc"]), error["input"], dict(fields(kind))
+    key = path_name(error["loc"])
+    value = error["input"]
     if error["type"] == "extra_forbidden":
         key = next(iter(flatten({key: value})), key)
         return unknown_key(kind, key)
     if error["type"] == "missing":
         return f"the key '{key}' is missing"
     if error["type"] == "model_type":
-        example = next((name for name in known if name.startswith(f"{key}.")), key)
-        return f"{key}: is a section, got {reprlib.repr(value)}; set its keys, such as {example}"
-    message = error["msg"].removeprefix("Value error, ").removeprefix("Input ").partition(", unable to")[0]
+        return f"{key}: is a section, got {reprlib.repr(value)}; set the keys in it"
+    message = cause_of(error)
     if isinstance(value, dict) and error["type"] == "value_error" and (not key or key in message):
         return message
     got = "no value" if value is None else reprlib.repr(value)

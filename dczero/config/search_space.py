@@ -6,8 +6,7 @@ from typing import Any, Literal, Self
 import pydantic
 
 from dczero.config.loading import validate
-from dczero.config.section import Section
-from dczero.config.spelling import check_no_thousands, comma_list
+from dczero.config.section import Section, check_no_thousands, comma_list
 from dczero.config.train import AgentConfig, reads
 from envs.documents import is_option, key_name
 from envs.errors import InputError

@@ -15,8 +15,7 @@ from dczero.config.muzero import (
     OptimizerConfig,
     SearchConfig,
 )
-from dczero.config.options import Options
-from dczero.config.section import Count, Section, Seeds, Share, flatten
+from dczero.config.section import Count, Options, Section, Seeds, Share, flatten
 from envs.documents import key_name
 from envs.errors import InputError
 

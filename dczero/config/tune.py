@@ -18,8 +18,7 @@ from dczero.config.loading import (
     without_tune,
 )
 from dczero.config.search_space import Dimension, read_space
-from dczero.config.section import Section, Seed
-from dczero.config.spelling import comma_list
+from dczero.config.section import Section, Seed, comma_list
 from dczero.config.train import TrainConfig, read_settings
 from envs.documents import is_option, key_name
 from envs.errors import InputError

@@ -8,7 +8,7 @@ from typing import cast
 from dczero.agent import Agent
 from dczero.agent_contract import check_agent
 from dczero.agents.shipped import agent_template, shipped_agent
-from dczero.config.options import as_keywords
+from dczero.config.section import as_keywords
 from dczero.config.train import AGENTS, TrainConfig
 from dczero.host.trainer import HostTrainer
 from dczero.logs.simulator import FitEnv

@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from dczero.config.env import EnvConfig
-from dczero.config.options import as_keywords
+from dczero.config.section import as_keywords
 from dczero.logs.fit_file import FitFile
 from dczero.runs.env_source import GYMNASIUM, EnvObject, LibraryTask, Source, is_gymnasium
 from envs.embeddings import Embeddings

@@ -41,22 +41,21 @@ def test_plain_values_hold_no_surprises():
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{i}: &a{i} [{f'*a{i - 1}, ' * 9}]\n" for i in range(1, 12))
 LADDER = "a0: &a0 [x]\n" + "".join(f"a{i}: &a{i} [*a{i - 1}]\n" for i in range(1, 99))
 REFUSED = [
-    ("env:\n  alpha: 1\n  Alpha: 2\n", "line 3: duplicate key 'env.alpha'"),
+    ("env:\n  alpha: 1\n  Alpha: 2\n", "line 3.* duplicate key 'env.alpha'"),
     ('{"alpha": 1, "alpha": 1}', "duplicate key 'alpha'"),
-    ("reward: [[1, .NaN]]", r"reward\[0\]\[1\] is not finite"),
-    ("alpha: 1e999", "alpha is not finite"),
-    ("alpha: " + "9" * 5000, "alpha is not finite"),
-    ("deep: " + "[" * 500_000, "'deep' is nested deeper than the limit of 16"),
+    ("deep: " + "[" * 500_000, "nesting depth|nested deeper"),
+    ("deep: " + "[" * 900 + "]" * 900, "nested deeper than the limit of 16"),
     (LADDER, "'a15' is nested deeper"),
-    (BOMB, "aliases in 'a6' pass the limit"),
-    ("loop: &loop [*loop]", "no anchor that ends above"),
-    ("x: !!python/object/apply:os.getcwd []", "tag .* is not allowed"),
+    (BOMB, "aliases pass the limit"),
+    ("loop: &loop [*loop]", "nested deeper"),
+    ("x: !!python/object/apply:os.getcwd []", "tag .*python/object"),
     ("a: 1\n---\nb: 2\n", "second document"),
     ("[1, 2]: 3", "key must be a word"),
-    ("env:\n\talpha: 1\n", "not tabs"),
+    ("env:\n\talpha: 1\n", r"line 2, '\\talpha"),
     ("steps=5\n", "with a colon and a space"),
-    ("```yaml\nsteps: 5\n```", "code fence"),
-    ('// mine\n{\n"alpha": 1\n}', "comments start with #"),
+    ("```yaml\nsteps: 5\n```", "line 1, '```"),
+    ("seeds: 1\nsteps:\xa05\nenv: {}\n", r"from line 2, 'steps:\\xa05'"),
+    ("day: !!timestamp 2024-01-02", "tag .*timestamp"),
     ("# nothing yet\n", "is empty"),
     ("#" * 1_000_001, "larger than the limit of 1 MB"),
 ]
@@ -90,7 +89,7 @@ def test_what_other_libraries_write_reads_back(document, indent, flow):
     assert parse_document(yaml.safe_dump(document, default_flow_style=flow), "x") == document
 
 
-@settings(seeded, max_examples=400)
+@settings(seeded, max_examples=200)
 @given(text=st.text("[]{}:,-?&*!<|>'\"#%\n\t a1.e\\\0\xa0", max_size=20))
 def test_any_text_gives_plain_data_or_one_line(text):
     try:

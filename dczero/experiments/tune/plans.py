@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dczero.config.loading import flatten, validate, with_values
-from dczero.config.options import as_keywords
 from dczero.config.search_space import Dimension, Range, Space, read_space, shipped_space
+from dczero.config.section import as_keywords
 from dczero.config.train import AGENTS, MUZEROS, TrainConfig, read_settings, reads
 from dczero.config.tune import (
     FIRST_RERUN_SEED,

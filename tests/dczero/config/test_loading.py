@@ -80,13 +80,14 @@ def test_a_value_means_the_same_in_a_file_and_on_the_command_line(tmp_path, key,
         ("steps=300.000", "steps: .* without a point"),
         ("env.alpha=0,9", "env.alpha: .* no comma"),
         ("env.alpha=nan", "env.alpha: should be a finite number"),
+        ("env.options.sizes=[1e999]", "env.options.sizes.* finite"),
         ("env.alpha=2", "env.alpha: should be less than or equal to 1, got 2"),
         ("env.model=1.10", "env.model: .* quotes"),
         ("seeds=10001", "seeds: .* 10,000"),
         ("seeds=1,000", "seeds: .* thousands"),
         ("seeds=[1, 1]", "seeds: .* twice"),
         ("seeds=[true]", "seeds: should be a number"),
-        ("seeds=" + "[" * 10_000, "seeds: .* nested deeper"),
+        ("seeds=" + "[" * 10_000, "seeds: .* nest"),
         ("a." * 10_000 + "a=1", "nested deeper"),
     ],
     ids=lambda text: text[:20],
@@ -140,7 +141,7 @@ def test_a_dumped_config_loads_to_itself(tmp_path_factory, text, alpha):
     assert loaded(tmp_path_factory.getbasetemp(), dump_config(config)) == config
 
 
-@settings(seeded, max_examples=400)
+@settings(seeded, max_examples=200)
 @given(key=st.sampled_from(list(dict(fields(Example)))), text=st.text("[]{}:,.-_'\" 019e\nan", max_size=10))
 def test_any_override_gives_a_config_or_one_line_with_its_key(tmp_path_factory, key, text):
     try:

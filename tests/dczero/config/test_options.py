@@ -3,7 +3,7 @@
 import pytest
 
 from dczero.config.loading import dump_config, load_config
-from dczero.config.options import as_keywords
+from dczero.config.section import as_keywords
 from dczero.config.train import TrainConfig
 from envs import InputError
 
