@@ -30,6 +30,9 @@ from envs.documents import key_name
 from envs.errors import InputError
 from envs.user_code import UserCode
 
+# Earlier releases wrote every key to a run's `config.yaml` and to a search's `best.yaml`.
+_IN_EVERY_DUMP = {"seeds", "steps", "network", "ensemble", "search", "learner", "optimizer", "checkpoint"}
+
 
 def train_config(
     source: str | Path, overrides: Sequence[dict[str, Any]], folder: Path, env: dict[str, Any] | None = None
@@ -59,7 +62,7 @@ def _check_keys_of_a_file(source: str | Path, written: dict[str, Any], config: T
     defaults = flatten(TrainConfig().model_dump())
     values = flatten(config.model_dump())
     changed = [key for key in flatten(written) if key in defaults and values[key] != defaults[key]]
-    if _is_named_in(written, agent):
+    if _is_named_in(written, agent) and not written.keys() >= _IN_EVERY_DUMP:
         refuse_ignored_keys(agent, changed)
     elif ignored := [key for key in changed if not reads(agent, key)]:
         say(f"warning: {agent.name} does not read {', '.join(ignored)}, which {source} sets")

@@ -137,6 +137,12 @@ def test_a_run_on_the_suite_opens_by_the_name_of_its_task(enter):
     assert build_env(launch.config.env, source).spec.slate_size > 1
 
 
+def test_an_old_config_with_keys_that_its_agent_ignores_starts_a_new_run(enter, capsys):
+    enter(3)
+    assert train_config("own_agent/config.yaml", [], Path("new")).agent.name == "shop.py:Bandit"
+    assert "does not read agent.recipe, agent.discount" in capsys.readouterr().err
+
+
 def test_a_run_of_release_3_notices_a_change_in_its_agents_modules(enter):
     enter(3)
     Path("shop_prices.py").write_text("PRICES = [1.0, 2.5]")
