@@ -1,4 +1,4 @@
-"""The pictures of `dczero fit`, from its report."""
+"""The pictures and the page of `dczero fit`, from its report."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,16 +8,86 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from dczero.figures.page import CAUSES, Section, file_names, page
 from dczero.figures.style import PALETTE, add_legend, draw_band, new_figure, plain
+from dczero.logs import answers, effect_words
 
-Report = Mapping[str, Any]
+Report = dict[str, Any]
 _SCOPES = {"item": "same item", "group": "same group", "anything": "anything else"}
+_ACTIONS_CAPTION = "What taking each action does, with 95% intervals. A filled dot marks a clear effect."
+_CAPTIONS = {
+    "ladder": "Six models, each with more history than the one below it. A lower log-loss is better.",
+    "effects": "What a response does to its own later chance. Above 0 is attraction, and below it novelty.",
+    "calibration": "The best model's chances against what users did that it never saw.",
+    "simulator": "The fit as a simulator, against users that it never saw.",
+}
+_KIND_TITLES = {
+    "now": "Now",
+    "later": "In the rest of the episode",
+    "leaving": "The chance of leaving",
+    "per_step": "Now: change with each step",
+    "per_recent_use": "Now: change with each recent use",
+}
 
 
 def draw_fit(report: Report) -> dict[str, Figure]:
     """By the stem of its file."""
-    drawings = {"ladder": _ladder, "effects": _effects, "calibration": _calibration, "simulator": _simulator}
+    drawings = {
+        "actions": _actions,
+        "ladder": _ladder,
+        "effects": _effects,
+        "calibration": _calibration,
+        "simulator": _simulator,
+    }
     return {name: draw(report) for name, draw in drawings.items()}
+
+
+def fit_page(report: Report, pictures: Mapping[str, bytes]) -> str:
+    tells = {
+        "effects": report["order_matters"],
+        "simulator": answers.steps_in(report) > report["log"]["episodes"],
+    }
+    shown = {caption: pictures[name] for name, caption in _CAPTIONS.items() if tells.get(name, True)}
+    sections = [
+        Section(answers.headline(report), shown, answers.ladder_table(report), answers.answers(report))
+    ]
+    limits = [*answers.unknowns_in_words(report), CAUSES]
+    findings = effect_words.effects_in_words(report)
+    if headline := effect_words.headline(report):
+        picture = {_ACTIONS_CAPTION: pictures["actions"]}
+        sections.insert(0, Section(headline, picture, effect_words.effects_table(report), findings))
+    else:
+        limits = findings + limits
+    title = f"A fit of {file_names(report['reading']['files'])}: {answers.sizes_in_words(report)}"
+    return page(title, sections, limits)
+
+
+def _actions(report: Report) -> Figure:
+    """A panel for each kind of effect, and a line in it for each action."""
+    shown = effect_words.shown_effects(report)
+    kinds = [kind for kind in _KIND_TITLES if any(kind in own for own in shown.values())] or ["now"]
+    columns = min(len(kinds), 3)
+    rows = -(-len(kinds) // columns)
+    inches = (3.0 if columns > 1 else 5.0, 1.0 + 0.17 * max(len(shown), 2))
+    figure, panels = new_figure(rows, columns, inches, sharey=True)
+    for panel, kind in zip(panels, kinds, strict=False):
+        panel.axvline(0, color="grey", linewidth=0.6)
+        for line, own in enumerate(shown.values()):
+            if effect := own.get(kind):
+                colour = PALETTE[effect["clear"]]
+                panel.plot([effect["low"], effect["high"]], [line, line], color=colour)
+                panel.plot(
+                    effect["estimate"], line, "o", color=colour, mfc=colour if effect["clear"] else "white"
+                )
+        panel.set_title(_KIND_TITLES[kind], fontsize="medium")
+        panel.locator_params("x", nbins=4)
+    for panel in panels[len(kinds) :]:
+        panel.set_visible(False)
+    panels[0].set_yticks(range(len(shown)), [plain(action[:24]) for action in shown])
+    panels[0].set_ylim(max(len(shown), 1) - 0.5, -0.5)
+    title, *_ = effect_words.effects_table(report)
+    figure.suptitle(plain(title) if shown else "No two actions could be compared", fontsize="medium")
+    return figure
 
 
 def _ladder(report: Report) -> Figure:

@@ -43,6 +43,16 @@ def steps_of(first: np.ndarray) -> np.ndarray:
     return place - np.maximum.accumulate(np.where(first, place, 0))
 
 
+def sums_before(added: np.ndarray, first: np.ndarray, decay: float) -> np.ndarray:
+    """[N, C]: the discounted sum of what the earlier rows of each row's episode added, [N, C]."""
+    import scipy.signal  # slow to import, and no agent needs it
+
+    steps = steps_of(first)
+    sums = scipy.signal.lfilter([0, 1], [1, -decay], added, axis=0)
+    # The filter runs on across episodes, so what it held at an episode's start is taken off.
+    return sums - decay ** steps[:, None] * sums[np.arange(len(first)) - steps]
+
+
 def moment_starts(events: Events) -> np.ndarray:
     """For each row, the first of those that share its time. None of them knows of the others."""
     return np.arange(len(events.gap)) - steps_of(events.gap > 0)

@@ -167,6 +167,11 @@ class Tally:
             clock=clock,
         )
 
+    def uses(self, counts: Counts, action: Array) -> Array:
+        """The discounted number of an action's uses so far, at each of the `decays`."""
+        *_, traces = self._look_up(counts.ledgers["item"], action, counts.clock)
+        return traces[: len(self.decays)].sum(1)
+
     def raised_by(self, counts: Counts, event: Events) -> Array:
         """How high the event's action could raise each of the `traces`; 0 for those that it has no say in."""
         own = jnp.repeat(jnp.append(0, self.kind(event)), self.responses)

@@ -20,6 +20,14 @@ def answers(report: dict[str, Any]) -> list[str]:
         own = [_dependence(report["dependence"])] if report["dependence"] else []
         lines += [_memory(report), *(own or map(_effect, report["effects"].items()))]
         lines += [f"What was shown acts on later steps: {_moves(report['shown'])}."] * bool(report["shown"])
+    elif trend := report["trend"]:
+        changing = (
+            "the response" if trend["response"] is None else f"the chance of {trend['response'][:40]!r}"
+        )
+        lines.append(
+            f"There is a trend, which is no memory: with each step {changing} "
+            f"changes by {trend['estimate']:+.2g}{_between(trend['interval'], '+.2g', '99%: ')}."
+        )
     return [
         *([_positions(report["positions"])] if "positions" in report else []),
         *lines,
@@ -100,7 +108,7 @@ def _order(report: dict[str, Any]) -> str:
         )
     return (
         "The log does not show that the order matters: each user's rows predict as well when shuffled. "
-        "Any gain above `no_history` may come from users who differ."
+        "Any gain above `no_history` may come from users who differ, or from a trend."
     )
 
 
@@ -163,7 +171,11 @@ def _endings(simulator: dict[str, Any]) -> str:
     ways += [f"{simulator['leaving']:.0%} of the episodes end sooner whatever the response"] * bool(
         simulator["leaving"]
     )
-    ways += ["who leaves depends on their history"] * simulator["leaves_by_history"]
+    if simulator["leaves_by_history"]:
+        drivers = " and ".join(repr(name[:40]) for name in simulator["leaves_by_actions"])
+        ways.append(
+            "who leaves depends on their history" + (f", and on uses of {drivers}" if drivers else "")
+        )
     sooner = "; ".join(ways) or "no episode ends sooner"
     return f"The horizon is {counted(simulator['horizon'], 'step')}; {sooner}."
 

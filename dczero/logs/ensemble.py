@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from dczero.history.events import Events, Rows
-from dczero.history.hazard import hazard
+from dczero.history.hazard import counted_uses, hazard
 from dczero.history.imitation import Imitation
 from dczero.history.linear import LastStep, NoHistory, Traces
 from dczero.history.logistic import Logistic
@@ -78,11 +78,14 @@ class Ensemble:
     def leaves_by_history(self) -> bool:
         return self._leaving is not None
 
-    def leaving_chance(self, past: Past, event: Events, usual: Array) -> Array:
-        """After the event, from the `usual` chance at its step and with its response."""
+    def leaving_chance(self, past: Past, event: Events, following: Past, usual: Array) -> Array:
+        """After the event that leads to `following`, from the `usual` chance of its step and response."""
         if self._leaving is None:
             return usual
-        return hazard(self.tally, self._leaving, Rows(event, self.tally.read(past.counts, event)), usual)
+        uses = counted_uses(self.tally, following.counts, self._leaving.get("drivers", ()))
+        return hazard(
+            self.tally, self._leaving, Rows(event, self.tally.read(past.counts, event)), usual, uses
+        )
 
     def is_uncharted(self, past: Past, event: Events) -> Array:
         """Whether a count is over twice what it ever was in the log. The imitation is a guess there too.

@@ -99,3 +99,10 @@ def near_one(feature: Feature, values: Any, numpy: Any = np) -> Any:
     assert feature.scale
     distance = (values - feature.scale[0]) / feature.scale[1]
     return numpy.clip(_LINEAR_RANGE * numpy.arcsinh(distance / _LINEAR_RANGE), -_LARGEST, _LARGEST)
+
+
+def original_values(feature: Feature, inputs: np.ndarray) -> np.ndarray:
+    """The inverse of `near_one`, to about three digits. An outlier stays where that has cut it off."""
+    assert feature.scale
+    centre, size = feature.scale
+    return centre + size * _LINEAR_RANGE * np.sinh(inputs / _LINEAR_RANGE)

@@ -12,7 +12,7 @@ import pydantic
 from dczero.logs.columns import LogColumns
 from envs.errors import InputError, newer_format
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 class Feature(NamedTuple):

@@ -19,7 +19,7 @@ from dczero.history.tally import Tally
 from dczero.logs.amounts import class_means
 from dczero.logs.columns import LogColumns
 from dczero.logs.coverage import unknowns
-from dczero.logs.endings import find_endings, history_in_leaving
+from dczero.logs.endings import fit_leaving
 from dczero.logs.ensemble import BASES, RUNGS, Ensemble, named_arrays, tally_for
 from dczero.logs.fit_file import Description, FitFile
 from dczero.logs.log import Log
@@ -105,7 +105,8 @@ def climb(
         members, logged = result("the ensemble", resampling), result("the logged policy", imitating)
         memory = window and window()
     rarely = np.asarray(imitation.summary(logged, imitation.inputs(validation))[1])
-    counts, endings = _counts(tally, users.seen), find_endings(users.seen)
+    counts = _counts(tally, users.seen)
+    endings, leaving = fit_leaving(tally, seen, users.seen, users.validation)
     description = Description(
         columns=columns,
         vocabulary=log.vocabulary,
@@ -125,15 +126,16 @@ def climb(
         "counts": counts,
         "largest": seen.features.max(0),
     }
-    leaving = history_in_leaving(tally, seen, users.seen, endings, users.validation)
     arrays |= {"leaving": leaving, "items": log.items, "learnt": learnt_users(users.seen, columns)}
     file = FitFile(description, named_arrays(arrays | _of_real_rows(users.seen)))
     begin("the simulator")
+    drivers = (leaving or {}).get("drivers", ())
     simulator: dict[str, Any] = {
         "horizon": endings.horizon,
         "endings": dict(zip(log.vocabulary.responses, endings.by_response, strict=True)),
         "leaving": float(1 - np.prod(1 - np.array(endings.by_step))),
         "leaves_by_history": leaving is not None,
+        "leaves_by_actions": list(dict.fromkeys(log.vocabulary.actions[action] for action, _ in drivers)),
     } | check_simulator(Ensemble(file), users.held_out)
     description.mean_gap = simulator["mean_gap"]
     scores = {name: each.scores for name, each in rungs.items()}

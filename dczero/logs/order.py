@@ -12,7 +12,7 @@ from dczero.history.tally import Tally
 from dczero.logs.log import Log
 from dczero.logs.scores import mean_per_row
 from dczero.logs.shown import study_shown
-from dczero.logs.shuffling import LEVEL, OWN_PRECISIONS, over_parts, own_terms, part_of, shuffled
+from dczero.logs.shuffling import LEVEL, OWN_PRECISIONS, find_trend, over_parts, own_terms, part_of, shuffled
 
 FOLDS = 4
 _LONGEST_LAG, _FEWEST_PAIRS = 100, 200
@@ -38,10 +38,10 @@ class _Additive(Traces):
 
 
 def study_order(tally: Tally, log: Log, alpha: float) -> dict[str, Any]:
-    """`order_matters`, `order_gain`, `effects`, `shown` and `dependence` of the report."""
+    """`order_matters`, `order_gain`, `trend`, `effects`, `shown` and `dependence` of the report."""
     rung = _Additive(tally := dataclasses.replace(tally, spans=()))
     log = log.at_most(int(np.clip(_PRODUCTS / (tally.width * tally.predicted), *_ROWS)))
-    mixed, rank = shuffled(log), np.unique(log.user, return_inverse=True)[1]
+    mixed, rank = shuffled(tally, log), np.unique(log.user, return_inverse=True)[1]
     both = [Rows(each.events, tally.features(each.events)) for each in (log, mixed)]
     (losses, precisions), (shuffled_losses, _) = (_cross_fit(rung, rows, rank) for rows in both)
     # Rows move only within a user, so each user's sum is a difference on the same rows.
@@ -56,7 +56,12 @@ def study_order(tally: Tally, log: Log, alpha: float) -> dict[str, Any]:
         for scope, pairs in _pairs_by_lag(tally, log).items()
     }
     order_gain = {"estimate": gain.value, "interval": gain.interval(LEVEL)}
-    return {"order_matters": matters, "order_gain": order_gain, "effects": effects} | shown
+    return {
+        "order_matters": matters,
+        "order_gain": order_gain,
+        "trend": find_trend(log),
+        "effects": effects,
+    } | shown
 
 
 def _cross_fit(rung: Traces, rows: Rows, rank: np.ndarray) -> tuple[np.ndarray, dict[str, float]]:

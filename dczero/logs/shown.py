@@ -6,10 +6,9 @@ Letters: P parts of the users, R responses, D inputs. An input is a feature, or 
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.signal
 import scipy.stats
 
-from dczero.history.events import moment_starts, steps_of
+from dczero.history.events import moment_starts, sums_before
 from dczero.history.linear import id_terms
 from dczero.history.regression import ByResponse, Regression, Whitened
 from dczero.history.tally import Tally
@@ -40,7 +39,7 @@ def study_shown(tally: Tally, log: Log, alpha: float) -> dict[str, Any]:
         parts = [_fit(tally, part, inputs, responses, decay, with_own_terms) for part in in_parts(log)]
         return Effects(*map(np.array, zip(*parts, strict=True)))
 
-    shown, own = map(np.subtract, fit(log, True), fit(shuffled(log), True))
+    shown, own = map(np.subtract, fit(log, True), fit(shuffled(tally, log), True))
     # With a memory as long as an episode, shuffling corrects too much. A plain fit is a ceiling on a
     # response's effect on itself, since users who differ only add to that.
     if (ceiling := fit(log, False).own[..., 0]).mean() < own[..., 0].mean():
@@ -80,12 +79,10 @@ def _fit(
     tally: Tally, log: Log, inputs: _Inputs, responses: np.ndarray, decay: float, with_own_terms: bool
 ) -> Effects:
     events, values, response = log.events, inputs.of(log), _places(log, responses)
-    steps, with_one = steps_of(events.first), np.column_stack([np.ones(len(log)), values])
+    with_one = np.column_stack([np.ones(len(log)), values])
 
     def traces(added: np.ndarray) -> Whitened:
-        before = scipy.signal.lfilter([0, 1], [1, -decay], added, axis=0)
-        own = before - decay ** steps[:, None] * before[np.arange(len(log)) - steps]
-        return Whitened(own[moment_starts(events)].astype(np.float32))
+        return Whitened(sums_before(added, events.first, decay)[moment_starts(events)].astype(np.float32))
 
     gave = response[:, None] == np.arange(len(responses))
     shown, own = traces(values), [traces((each - each.mean())[:, None] * with_one) for each in gave.T]

@@ -1,30 +1,102 @@
 """What tells an effect of history from users who merely differ: shuffled rows, and terms for each episode.
 
-Such users look like attraction, since past responses reveal the user. Shuffling a user's rows keeps that and
-destroys the rest, so an answer compares the real order with a shuffled one.
+Such users look like attraction, since past responses reveal the user, and so does a trend in time. The
+shuffle keeps both and destroys the rest, so an answer compares the real order with a shuffled one.
 """
 
 import dataclasses
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from dczero.history.events import Events, moment_starts, steps_of, take
-from dczero.history.regression import Slopes, Table, Term
+from dczero.history.linear import id_terms
+from dczero.history.regression import Regression, Slopes, Table, Term, Whitened
+from dczero.history.tally import Tally
 from dczero.logs.endings import find_endings
 from dczero.logs.log import Log
 from dczero.logs.scores import Estimate, mean_per_row
 
 PARTS, LEVEL = 8, 0.99
+_SWEEPS = 30  # in each, nearly every moment is offered one exchange
+_TREND_KNOTS = 6
 OWN_PRECISIONS = {"level": 0.3, "drift": 1.0}  # weak, so that an episode's own terms take up all
 
 
-def shuffled(log: Log) -> Log:
-    """Whole moments, within each episode. If a response can end one, its last moment stays last."""
-    events, starts = log.events, moment_starts(log.events)
-    lots = np.random.RandomState(0).rand(len(log))
-    lots[starts[np.roll(events.first, -1)]] += any(find_endings(log).by_response)
-    order = np.lexsort((starts, lots[starts], np.cumsum(events.first)))
+def shuffled(tally: Tally, log: Log) -> Log:
+    """Whole moments, within each episode. If a response can end one, its last moment stays last.
+
+    An order is as likely as a model without history, but with a trend, finds it: a conditional permutation.
+    A user's own level has no say in that. It is drawn by exchanging random pairs, by Barker's rule.
+    """
+    events = log.events
+    starts = np.flatnonzero(events.gap > 0)
+    sizes = np.diff(starts, append=len(log))
+    episode = np.cumsum(events.first[starts])
+    stays = np.roll(events.first[starts], -1) & any(find_endings(log).by_response)
+    responses = np.add.reduceat(
+        events.response[:, None] == np.arange(tally.predicted), starts, dtype=np.float32
+    )
+    logits = _trend_logits(tally, log, ~np.repeat(stays, sizes))[starts]
+
+    random = np.random.RandomState(0)
+    held = np.lexsort((random.rand(len(starts)) + stays, episode))  # the moment that each place holds
+    free = np.flatnonzero(~stays)
+    for _ in range(_SWEEPS):
+        places = free[np.argsort(episode[free] + random.rand(len(free)))][random.randint(2) :]
+        one, other = places[: len(places) // 2 * 2].reshape(-1, 2).T
+        gain = np.sum((responses[held[one]] - responses[held[other]]) * (logits[other] - logits[one]), axis=1)
+        swaps = (episode[one] == episode[other]) & (random.logistic(size=len(gain)) < gain)
+        held[np.append(one[swaps], other[swaps])] = held[np.append(other[swaps], one[swaps])]
+    order = np.argsort(np.repeat(np.argsort(held), sizes), kind="stable")
     return dataclasses.replace(log, events=take(events, order)._replace(first=events.first))
+
+
+def _trend_logits(tally: Tally, log: Log, counted: np.ndarray) -> np.ndarray:
+    """[N, R]: what the step and the time add to the logits, beside the actions and each episode's level."""
+    clocks = [np.log1p(log.steps[moment_starts(log.events)]), *([] if log.time is None else [log.time])]
+    pieces = []
+    for clock in clocks:
+        knots = np.unique(np.quantile(clock, np.linspace(0, 1, _TREND_KNOTS)))
+        pieces += [np.interp(clock, knots, height) for height in np.eye(len(knots))]
+    trend = Whitened(np.column_stack(pieces).astype(np.float32))
+    terms = id_terms(tally, log.events) | {"trend": trend, "level": own_terms(log.events, 1.0)["level"]}
+    regression = Regression(terms, log.events.response, tally.predicted, counted[None])
+    precisions, rough = regression.likeliest_precisions()
+    found = regression.solve(precisions | {"trend": 1.0}, rough.parameters)
+    return trend.forward(found.parameters["trend"][0]).T
+
+
+def find_trend(log: Log) -> dict[str, Any] | None:
+    """The largest clear change with the step, within episodes: of a response's chance, or of a number."""
+    events = log.events
+    episode = np.cumsum(events.first) - 1
+    counted = log.predicted
+    if any(find_endings(log).by_response):
+        last_moments = moment_starts(events)[np.roll(events.first, -1)]
+        counted &= moment_starts(events) != last_moments[episode]
+    steps = pd.Series(log.steps[moment_starts(events)][counted], dtype=float)
+    centred = (steps - steps.groupby(episode[counted]).transform("mean")).to_numpy()
+    if not centred.any():
+        return None
+    outcomes: dict[str | None, np.ndarray] = {}
+    if log.amount is None:
+        # The commonest response follows from the others.
+        _, *others = np.argsort(-np.bincount(events.response[counted]), kind="stable")
+        outcomes |= {log.vocabulary.responses[each]: events.response == each for each in others}
+    else:
+        outcomes[None] = log.amount
+    slopes = {}
+    for response, values in outcomes.items():
+        products = centred * (values[counted] - values[counted].mean())
+        slopes[response] = mean_per_row(products / np.mean(centred**2), log.user[counted])
+    clear = [response for response, slope in slopes.items() if slope.sign(1 - (1 - LEVEL) / len(slopes))]
+    if not clear:
+        return None
+    response = max(clear, key=lambda response: abs(slopes[response].value))
+    slope = slopes[response]
+    return {"response": response, "estimate": slope.value, "interval": slope.interval(LEVEL)}
 
 
 def own_terms(events: Events, alpha: float) -> dict[str, Term]:

@@ -166,7 +166,7 @@ class FitEnv(Environment):
             world=following if world.source is None else self._with_real_features(following, step + 1),
             reward=jnp.asarray(self.rewards)[action, context].sum(),
             features=jnp.zeros(self.spec.num_features),
-            terminated=jax.random.uniform(key) < self._leaving_chance(world, event, step),
+            terminated=jax.random.uniform(key) < self._leaving_chance(world, event, following, step),
         )
 
     def references(self) -> dict[str, Reference]:
@@ -203,13 +203,14 @@ class FitEnv(Environment):
         ensemble, action = self.ensemble, event.action
         is_rare = ensemble.imitation.is_rare(ensemble.logged_log_probs(past, event.position)[action])
         was_offered, is_thin = jnp.asarray([ensemble.counts.any(1), self._tries < FEWEST_TRIES])[:, action]
-        return is_rare & was_offered | is_thin | ensemble.is_uncharted(past, event)
+        is_late = past.counts.clock[0] // self.spec.slate_size >= self.description.horizon
+        return is_rare & was_offered | is_thin | is_late | ensemble.is_uncharted(past, event)
 
     def _leaving_at(self, step: Array) -> Array:
         return jnp.array([*self.description.leaving, 0.0])[jnp.minimum(step, len(self.description.leaving))]
 
-    def _leaving_chance(self, past: Past, event: Events, step: Array) -> Array:
-        return self.ensemble.leaving_chance(past, event, self.ending_chances(step)[event.response])
+    def _leaving_chance(self, past: Past, event: Events, following: Past, step: Array) -> Array:
+        return self.ensemble.leaving_chance(past, event, following, self.ending_chances(step)[event.response])
 
     def _with_real_features(self, past: Past, step: Array | int) -> Past:
         """A real episode that is too short begins again."""

@@ -91,10 +91,10 @@ class SlateFitEnv(FitEnv):
         rows = self._rows(event := self.ensemble.event(past, action))
         return jax.vmap(self._cautious_logits, (None, 0, None))(past, rows, event.gap)
 
-    def _leaving_chance(self, past: Past, event: Events, step: Array) -> Array:
+    def _leaving_chance(self, past: Past, event: Events, following: Past, step: Array) -> Array:
         staying = jnp.prod(1 - jnp.array(self.description.endings)[event.response])
         usual = 1 - (1 - self._leaving_at(step)) * staying
-        return self.ensemble.leaving_chance(past, take(self._rows(event), -1), usual)
+        return self.ensemble.leaving_chance(past, take(self._rows(event), -1), following, usual)
 
     def _rows(self, slate: Events) -> Events:
         """As a log has them: every field starts with [k], and only the first row has a gap."""

@@ -41,6 +41,7 @@ def fit(
     force: bool = False,
     slate: str | None = None,
     position: str | None = None,
+    baseline: Any = None,
 ) -> dict[str, Any]:
     """What `dczero fit --json` prints. The keywords are its flags; without `out`, nothing is stored.
 
@@ -66,11 +67,16 @@ def fit(
 
     import jax
 
+    from dczero.logs.action_effects import action_effects, find_baseline
+    from dczero.logs.chances import refuse_late_features
     from dczero.logs.ladder import STAGES, climb
 
+    refuse_late_features(whole)
+    reference = find_baseline(whole, None if baseline is None else str(baseline))
     holding = _holding(folder, whole.reading["checksum"], force) if folder else contextlib.nullcontext()
     with holding, jax.default_matmul_precision("highest"), progress("fitting", len(STAGES)) as report:
         fitted = climb(whole, held_out, columns, say, lambda stage: report(STAGES.index(stage), stage))
+        fitted.report.update(action_effects(whole, reference, columns.response))
         if folder:
             store_together(folder, _files(fitted))
         report(len(STAGES))
@@ -102,9 +108,8 @@ def _checksum_of_log(folder: Path) -> str | None:
 
 def _files(fitted: "Fitted") -> dict[str, bytes]:
     """The last is replaced first, so the fit changes only once all the rest has."""
-    from dczero.figures.fit import draw_fit
+    from dczero.figures.fit import draw_fit, fit_page
     from dczero.figures.page import as_png
-    from dczero.runs.log_pages import fit_page
 
     report = json.dumps(fitted.report, indent=1, allow_nan=False) + "\n"
     files = {fit_folder.FIT: fitted.file.to_bytes(), fit_folder.REPORT: report.encode()}

@@ -66,7 +66,7 @@ def _flat_table(table: pa.Table) -> pa.Table:
 
 
 def _flat_object(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in record.items():
         if isinstance(value, dict):
             flat |= _flat_object(value, f"{prefix}{key}.")

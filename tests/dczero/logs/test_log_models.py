@@ -13,6 +13,7 @@ import scipy.special
 import scipy.stats
 
 from dczero.history.events import Events, Rows, take
+from dczero.history.hazard import counted_uses, hazard, logged_uses
 from dczero.history.linear import Traces
 from dczero.history.logistic import Design, Logistic
 from dczero.history.memory_length import estimate_alpha
@@ -21,7 +22,7 @@ from dczero.history.rung import TrainingData
 from dczero.history.tally import Tally
 from dczero.logs.columns import LogColumns
 from dczero.logs.coverage import unknowns
-from dczero.logs.endings import find_endings
+from dczero.logs.endings import find_endings, fit_leaving
 from dczero.logs.ensemble import Ensemble
 from dczero.logs.fit_file import FitFile
 from dczero.logs.memory_window import shortest_window
@@ -158,7 +159,7 @@ def test_the_interval_holds_alpha_about_as_often_as_it_says():
     ],
 )
 def test_the_verdicts(features, differences, matters, verdict):
-    found = study_order(SMALL, simulate(0, 0.7, features, users=1200, differences=differences), 0.7)
+    found = study_order(SMALL, simulate(1, 0.7, features, users=1200, differences=differences), 0.7)
     assert found["order_matters"] is matters
     assert {scope: each["verdict"] for scope, each in found["effects"].items()} == {
         "item": verdict,
@@ -179,6 +180,47 @@ def test_an_effect_whose_sign_depends_on_the_action_is_not_averaged():
     np.testing.assert_allclose([side["share"] for side in sides], 0.5, atol=0.02)
     (cause,) = found["dependence"]["by"]
     assert (cause["input"] == "the action '0'") == (cause["estimate"] > 0)
+
+
+def test_a_trend_among_users_who_differ_is_no_memory():
+    random = np.random.default_rng(0)
+    user, day = np.divmod(np.arange(1000 * 20), 20)
+    sent = random.random(len(user)) < 0.6
+    logit = -1.5 + random.normal(0, 1.5, 1000)[user] - 0.12 * day + 1.5 * sent
+    frame = pd.DataFrame({"u": user, "a": sent, "r": random.logistic(size=len(user)) < logit})
+    found = study_order(SMALL, read_log(frame, LogColumns("u", "a", "r"), print), 0.9)
+    assert not found["order_matters"] and found["trend"]["response"] == "true"
+    assert found["trend"]["estimate"] == pytest.approx(np.polyfit(day, frame.r, 1)[0])
+
+
+@pytest.mark.parametrize("harm", [0.0, 0.04])
+def test_leaving_is_traced_to_the_action_that_causes_it(harm):
+    """Among too many actions for traces of their own. Each use of action 7 adds to the chance for good."""
+    random = np.random.default_rng(0)
+    action = random.integers(30, size=(4000, 15))
+    leaves = random.random(action.shape) < 0.01 + harm * np.cumsum(action == 7, axis=1)
+    frame = pd.DataFrame({"u": np.arange(action.size) // 15, "a": action.ravel()})
+    frame["r"] = random.integers(2, size=len(frame))
+    log = read_log(frame[(np.cumsum(leaves, axis=1) == leaves).ravel()], LogColumns("u", "a", "r"), print)
+    tally = Tally(30, 0, 2, 2)
+    rows = Rows(log.events, tally.features(log.events))
+    endings, weights = fit_leaving(tally, rows, log, slice(10_000))
+    if not harm:
+        assert weights is None
+        return
+    assert weights["drivers"][:, 0].tolist() == [7]
+
+    def step(counts, event):
+        following = tally.write(counts, event)
+        uses = counted_uses(tally, following, weights["drivers"])
+        chance = hazard(tally, weights, Rows(event, tally.read(counts, event)), endings.by_step[3], uses)
+        return following, (uses, chance)
+
+    taken = np.array([7, 7, 0, 7, 7])
+    events = Events(taken, 0 * taken, 0 * taken, np.ones(5), np.arange(5) == 0)
+    uses, chances = jax.lax.scan(step, tally.empty(5), events)[1]
+    np.testing.assert_allclose(uses, logged_uses(tally, events, weights["drivers"]), rtol=1e-5)
+    np.testing.assert_allclose(chances, 0.01 + harm * np.cumsum(taken == 7), rtol=0.4)
 
 
 def log_of(episodes):
@@ -322,6 +364,6 @@ def test_a_fit_of_format_1_keeps_its_meaning():
     first, taken = ensemble.start(ensemble.tally.empty(4)), np.array([[5, 12, 5, 5], [0, 3, 2, 1]])
     logits, logged = jax.lax.scan(step, first, tuple(taken))[1]
     np.testing.assert_allclose([*logits[-1, 0], logged[-1, 5]], [0.9331, -0.0318, 1.1624, -5.5096], atol=1e-3)
-    np.savez(newer := io.BytesIO(), format_version=3)
+    np.savez(newer := io.BytesIO(), format_version=4)
     with pytest.raises(InputError, match="needs a newer dczero"):
         FitFile.from_bytes(newer.getvalue(), path)

@@ -70,7 +70,7 @@ def test_the_fit_finds_the_tutors_memory():
     assert report["alpha"]["low"] < 0.93 < report["alpha"]["high"] < report["alpha"]["low"] + 0.04
     assert report["simulator"]["largest_gap"] < 0.05
     np.testing.assert_allclose(report["calibration"]["predicted"], report["calibration"]["real"], atol=0.06)
-    assert len(list(Path("pupils_fit").glob("*.png"))) == 4
+    assert len(list(Path("pupils_fit").glob("*.png"))) == 5
 
 
 def test_the_policy_pays_in_the_true_task_as_predicted():
