@@ -1,0 +1,47 @@
+env:
+  dynamics: null
+  model: engagement
+  factory: null
+  options: {}
+  horizon: 3
+  alpha: null
+  temperature: null
+  actions: null
+  contexts: null
+  fresh_slate: false
+  leave_rate: 0.0
+  states: null
+  per_step: null
+  feature_scale: null
+  seed: 0
+  ratings: null
+  columns: null
+  rank: 20
+  min_ratings: 20
+  fit: null
+  reward: null
+  cost: null
+  pessimism: 1.0
+episodes: 20
+seeds:
+- 0
+- 1
+agents:
+- random
+- coin.py:Coin
+stationary: null
+constants: scaled
+reward_scale: 0.05
+ucbvi_reward_scale: 0.1
+transition_scale: 0.001
+radius_scale: 0.5
+regularisation: 0.1
+delta: 0.05
+epsilon: 0.1
+augmentation: last_step
+planner: exact
+cells: null
+radius_cells: 4
+replan: null
+evaluation: null
+evaluation_cells: null
