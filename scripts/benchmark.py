@@ -50,7 +50,8 @@ def main() -> None:
     if unknown := set(names) - set(MEASUREMENTS):
         parser.error(f"no measurement is called {min(unknown)}")
 
-    machine, rows = describe_machine(), []
+    machine = describe_machine()
+    rows = []
     for name in names:
         for row in measure(name):
             rows.append(row)
@@ -71,7 +72,8 @@ def measure(name: str) -> Iterator[Row]:
     """Each row as soon as it is known."""
     say(f"measuring {name}")
     with tempfile.TemporaryDirectory() as cache:
-        command, variables = [sys.executable, __file__, "--inner", name], environment({"DCZERO_CACHE": cache})
+        command = [sys.executable, __file__, "--inner", name]
+        variables = environment({"DCZERO_CACHE": cache})
         with subprocess.Popen(command, env=variables, stdout=subprocess.PIPE, text=True) as process:
             yield from (
                 json.loads(line.removeprefix(ROW)) for line in process.stdout or () if line.startswith(ROW)

@@ -3,8 +3,12 @@
 import numpy as np
 import scipy.stats
 
-from dczero.experiments.compare.across_tasks import interquartile_mean, probability_of_improvement
-from dczero.experiments.compare.entries import Entry, episode_names
+from dczero.experiments.results.statistics import (
+    Entry,
+    episode_names,
+    interquartile_mean,
+    probability_of_improvement,
+)
 from dczero.intervals import contrast
 
 REPEATS, EPISODES, LEAD = 1000, 32, 0.5

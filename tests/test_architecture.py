@@ -20,7 +20,7 @@ LAYERS = [
     ["dczero.logs"],
     ["dczero.figures"],
     ["dczero.runs", "dczero.legacy"],
-    ["dczero.experiments", "dczero.legacy.studies", "dczero.gym"],
+    ["dczero.experiments", "dczero.gym"],
     ["dczero.cli", "dczero.__main__"],
 ]
 

@@ -14,13 +14,7 @@ def add_cell_arguments(parser: argparse.ArgumentParser) -> None:
 
 def print_cells(states: Sequence[CellState], as_json: bool = False) -> None:
     if as_json:
-        entries = [
-            {"index": state.index}
-            | state.cell.describe()
-            | {"status": state.status, "reason": state.error and str(state.error)}
-            for state in states
-        ]
-        print_json({"cells": entries})
+        print_json({"cells": [state.to_json() for state in states]})
         return
     # One whole line for each cell, which a table would wrap, so that scripts can count and filter them.
     for state in states:

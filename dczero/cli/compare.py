@@ -6,11 +6,8 @@ import sys
 from pathlib import Path
 
 from dczero.cli import arguments
-from dczero.runs.folder import check_folder, claim_folder
 from dczero.runs.terminal import print_json, print_table, say
 from envs.errors import InputError
-
-KIND = "compare"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,21 +26,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    named, out = [_path_and_label(text) for text in args.sources], arguments.out_folder(args.out, KIND)
-    check_folder(out, KIND)
-    for path, _ in named:
-        if path.resolve().is_relative_to(out.resolve()):
-            raise InputError(f"{path} is inside {out}, and would be written over; choose another --out")
+    named = [_path_and_label(text) for text in args.sources]
+    out = arguments.out_folder(args.out, "compare")
 
-    from dczero.experiments.compare.gathering import Source, gather
-    from dczero.experiments.compare.report import TITLES, Comparison, write_comparison
+    from dczero.experiments.results.comparison import TITLES, compare_sources
+    from dczero.experiments.results.entries import Source
 
+    sources = [Source(path, label) for path, label in named]
     # What a user's code prints must not spoil `--json`.
     with contextlib.redirect_stdout(sys.stderr):
-        entries, notes = gather([Source(*each) for each in dict.fromkeys(named)], args.episodes, args.seed)
-    comparison = Comparison.of(entries, args.baseline, notes)
-    with claim_folder(out, KIND, wait=True):
-        write_comparison(out, comparison, entries)
+        comparison = compare_sources(sources, args.baseline, args.episodes, args.seed, out)
     if args.json:
         print_json(comparison.to_json())
     else:
@@ -51,9 +43,8 @@ def run(args: argparse.Namespace) -> None:
             table = comparison.spelled(name)
             for task, rows in table.groupby("task", sort=False) if "task" in table else [(None, table)]:
                 shown = rows.drop(columns="task", errors="ignore")
-                print_table(
-                    TITLES[name] + f", on {task}" * bool(task), list(shown), shown.to_numpy().tolist()
-                )
+                title = f"{TITLES[name]}, on {task}" if task else TITLES[name]
+                print_table(title, list(shown), shown.to_numpy().tolist())
                 print()
     for note in comparison.notes:
         say(f"note: {note}")

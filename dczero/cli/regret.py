@@ -24,19 +24,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     config = load_config(RegretConfig, args.config, args.overrides)
-    model = build_model(config.env)
-    check_size(config, model)
+    check_size(config, build_model(config.env))
     folder = out_folder(args.out, args.config)
 
-    from dczero.experiments.regret.comparison import Comparison
-    from dczero.experiments.regret.folder import RegretFolder
+    from dczero.experiments.regret.experiment import RegretExperiment
 
-    comparison = Comparison(RegretFolder(folder, config, model))
-    states = survey(comparison.cells, args.cell)
+    experiment = RegretExperiment(folder, config)
+    states = survey(experiment.cells(), args.cell)
     if args.list:
         print_cells(states, args.json)
         return
-    summary = comparison.complete(states)
+    summary = experiment.complete(states)
     say(f"wrote {folder}")
     if args.json:
         print_json(summary)

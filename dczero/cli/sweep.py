@@ -7,10 +7,9 @@ import sys
 
 from dczero.cli import arguments
 from dczero.cli.cells import add_cell_arguments, print_cells
-from dczero.config.grid import distinct_points, load_grid
-from dczero.experiments.runner import run_cells, survey
+from dczero.config.grid import load_grid
+from dczero.experiments.runner import survey
 from dczero.plurals import counted
-from dczero.runs.folder import check_folder, claim_folder
 from dczero.runs.terminal import say
 
 
@@ -27,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--jobs",
         type=arguments.whole_number(1, 1024),
         metavar="N",
-        help="the most cells that run at once (default: one for each core)",
+        help="the most cells that run at once (default: 1)",
     )
     at_once.add_argument(
         "--together",
@@ -39,39 +38,34 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    grid, folder = load_grid(args.config, args.overrides), arguments.out_folder(args.out, args.config)
+    grid = load_grid(args.config, args.overrides)
+    folder = arguments.out_folder(args.out, args.config)
 
-    from dczero.experiments.room import as_room_allows
-    from dczero.experiments.sweep import KIND, SweepCell
+    from dczero.experiments.sweep import SweepCell, run_sweep, sweep_points
 
-    check_folder(folder, KIND)
-    points = distinct_points(grid, lambda point: (folder / point.name).is_dir())
-    if len(points) < len(grid):
-        say(
-            f"The {len(grid):,} combinations make {counted(len(points), 'cell')}, since some differ only in "
-            "keys that their agent ignores."
-        )
-    # A job array may have been sized for every combination.
-    is_spare = args.cell in range(len(points), len(grid))
-    if args.together:
-        from dczero.experiments.together import in_companies
-
-        cells, choose = in_companies(points, folder, args.together)
-    else:
-        cells, choose = [SweepCell(point, folder) for point in points], None
-    states = [] if is_spare else survey(cells, args.cell)
-    if is_spare:
+    points = sweep_points(grid, args.overrides, folder)
+    if args.cell in range(len(points), len(grid)):
+        # A job array may have been sized for every combination.
         say(f"There is nothing to do for --cell {args.cell}.")
-    if args.list or is_spare:
+        print_cells([], args.json)
+        return 0
+    if args.together:
+        from dczero.experiments.together import joined_cells, run_together
+
+        cells = joined_cells(points, folder)
+    else:
+        cells = [SweepCell(point, folder) for point in points]
+    states = survey(cells, args.cell)
+    if args.list:
         print_cells(states, args.json)
         return 0
-    # The jobs of an array share the folder, so it is held only to mark it.
-    with claim_folder(folder, KIND, wait=True):
-        pass
     try:
         # What a user's code prints must not spoil `--json`.
         with contextlib.redirect_stdout(sys.stderr):
-            run_cells(states, folder, choose=choose or as_room_allows(states, args.jobs))
+            if args.together:
+                run_together(states, folder, args.together)
+            else:
+                run_sweep(states, folder, args.jobs or 1)
     finally:
         print_cells(states, args.json)
     if failed := sum(state.status == "failed" for state in states):

@@ -9,6 +9,7 @@ import sys
 
 from dczero.cli import arguments
 from dczero.cli.cells import add_cell_arguments, print_cells
+from dczero.config.grid import refuse_unread_overrides
 from dczero.config.tune import load_tuning
 from dczero.digits import spelled
 from dczero.experiments.runner import survey
@@ -38,17 +39,22 @@ def run(args: argparse.Namespace) -> int:
         raise InputError("Optuna is not installed; add the extra, as in pip install -e '.[tune]'")
     default = arguments.out_folder(None, args.config)
     out = args.out or default.with_name(f"{default.name}-tune")
+    if not out.exists():  # the command that began a search must go on resuming it
+        refuse_unread_overrides([request.config for request in requests], args.overrides)
 
-    from dczero.experiments.tune.cells import Search, all_cells, finish
-    from dczero.experiments.tune.folder import TuneFolder
+    import optuna
+
+    from dczero.experiments.tune.journal import Journal
     from dczero.experiments.tune.plans import make_plans
     from dczero.experiments.tune.report import BEST, TRIALS, chosen_settings, write_report
+    from dczero.experiments.tune.search import Search, all_cells, finish
     from dczero.runs.env_building import build_env
     from dczero.runs.env_source import load_source
 
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
     plans = make_plans(settings, requests)
-    folder = TuneFolder(out, plans, args.trials)
-    searches = [Search(plan, folder) for plan in plans]
+    journal = Journal(out, plans, args.trials)
+    searches = [Search(plan, journal) for plan in plans]
     cells = all_cells(searches)
     states = survey(cells, args.cell)
     if args.list:
@@ -59,13 +65,13 @@ def run(args: argparse.Namespace) -> int:
         if not out.exists():
             # A fault of the environment's would otherwise be recorded as a failure of every trial.
             build_env(plans[0].config.env, load_source(plans[0].config.env))
-        folder.prepare()
+        journal.prepare()
         try:
-            finish(cells, args.cell, folder)
+            finish(searches, args.cell)
         finally:
             # Before the report, since another process may end the last cell in between.
             unfinished = any(state.pending for state in survey(cells))
-            table = write_report(folder, searches)
+            table = write_report(out, searches)
     if unfinished:
         print_cells(survey(cells, args.cell), args.json)
         say("Cells are still missing. The process that ends the last one chooses the settings.")
@@ -82,7 +88,7 @@ def run(args: argparse.Namespace) -> int:
     )
     chosen = [row | {"settings": chosen_settings(search)} for row, search in zip(rows, searches, strict=True)]
     if args.json:
-        print_json({"trials": folder.trials, "best": str(out / BEST), "chosen": chosen})
+        print_json({"trials": journal.trials, "best": str(out / BEST), "chosen": chosen})
     else:
         for row in chosen:
             score = spelled(row["rerun_score"])

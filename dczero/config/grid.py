@@ -7,6 +7,7 @@ import json
 import math
 import re
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 from dczero.config.loading import (
@@ -21,7 +22,7 @@ from dczero.config.loading import (
 )
 from dczero.config.regret import RegretConfig
 from dczero.config.section import check_no_thousands, comma_list, takes_list
-from dczero.config.train import TrainConfig, read_settings
+from dczero.config.train import TrainConfig, read_settings, reads, refuse_ignored_keys
 from envs.documents import is_option
 from envs.errors import InputError
 
@@ -55,7 +56,7 @@ def setting_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), ensure_ascii=False)
 
 
-def load_grid(source: str, overrides: Sequence[str]) -> list[Point]:
+def load_grid(source: str | Path, overrides: Sequence[str]) -> list[Point]:
     """Every combination of the swept values, the last key changing fastest."""
     document = read_config(source)
     section = document.pop("sweep", None)
@@ -88,6 +89,23 @@ def distinct_points(points: Sequence[Point], has_begun: Callable[[Point], bool])
     return [next(filter(has_begun, same), same[0]) for same in alike.values()]
 
 
+def refuse_unread_overrides(configs: Sequence[Config | None], overrides: Sequence[str]) -> None:
+    """Several agents share a command line, so a key is refused only if none of them reads it."""
+    agents = [config.agent for config in configs if isinstance(config, TrainConfig)]
+    typed = [name for key, value in map(parse_override, overrides) for name in flatten({key: value})]
+    keys = [key.removeprefix("sweep.") for key in typed]
+    unread = [key for key in keys if not any(reads(agent, key) for agent in agents)]
+    for agent in agents:
+        refuse_ignored_keys(agent, unread)
+
+
+def written_settings(config: Config) -> dict[str, Any]:
+    """By dotted key, for a file. An agent with options of its own would refuse the MuZeros' keys."""
+    if isinstance(config, TrainConfig) and config.agent.takes_options:
+        return read_settings(config)
+    return flatten(config.model_dump(mode="json"))
+
+
 def _kind(document: dict[str, Any], section: Any, overrides: Sequence[str]) -> type[Config]:
     """The config whose own keys the file has more of. If it has only shared ones, the other keys decide."""
     others = [parse_override(override)[0].removeprefix("sweep.") for override in overrides]
@@ -104,7 +122,8 @@ def _fixed_and_axes(
     kind: type[Config], section: Any, overrides: Sequence[str]
 ) -> tuple[dict[str, Any], dict[str, list[Any]]]:
     fixed: dict[str, Any] = {}
-    axes, known = _axes(kind, section), dict(fields(kind))
+    axes = _axes(kind, section)
+    known = dict(fields(kind))
     for override in overrides:
         key, value = parse_override(override)
         unquoted = value == override.partition("=")[2].strip()
@@ -130,13 +149,9 @@ def _axes(kind: type[Config], section: Any) -> dict[str, list[Any]]:
             raise InputError(unknown_key(kind, key))
         if values in (None, []):
             raise InputError(f"sweep.{key}: has no values")
-        axes[key] = (
-            comma_list(values)
-            if isinstance(values, str)
-            else values
-            if isinstance(values, list)
-            else [values]
-        )
+        if isinstance(values, str):
+            values = comma_list(values)
+        axes[key] = values if isinstance(values, list) else [values]
         try:
             check_no_thousands(axes[key])
         except ValueError as error:

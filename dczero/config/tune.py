@@ -24,7 +24,8 @@ from envs.documents import is_option, key_name
 from envs.errors import InputError
 
 # Far above any count of seeds, so that a run which is given more of them never meets these.
-FIRST_TRIAL_SEED, FIRST_RERUN_SEED = 1_000_000, 2_000_000
+FIRST_TRIAL_SEED = 1_000_000
+FIRST_RERUN_SEED = 2_000_000
 _NOT_SETTINGS = (
     "seeds",
     "steps",
@@ -68,13 +69,12 @@ class Request(NamedTuple):
 
 
 def load_tuning(source: str, overrides: Sequence[str]) -> tuple[TuneConfig, list[Request]]:
-    document, given = (
-        read_config(source),
-        with_values(*({key: value} for key, value in map(parse_override, overrides))),
-    )
+    document = read_config(source)
+    given = with_values(*({key: value} for key, value in map(parse_override, overrides)))
     if "sweep" in document or "sweep" in given:
         raise InputError(f"{source} has a `sweep` section; give the values to try under `tune.space`")
-    general, typed = _section(document), _section(given)
+    general = _section(document)
+    typed = _section(given)
     settings = validate(_Document, {"tune": with_values(_but_space(general), _but_space(typed))}).tune
     requests = []
     for name in _agent_names(

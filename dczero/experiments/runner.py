@@ -1,15 +1,13 @@
-"""Runs the cells that a folder lacks. Any number of processes may work in one folder at once."""
+"""Runs the cells that a folder lacks. Each has a lock, so any number of processes may share the folder."""
 
 import abc
-import bisect
 import contextlib
 import dataclasses
 import hashlib
 import signal
 import threading
-import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any, Literal, NoReturn
 
@@ -20,21 +18,13 @@ from envs.errors import InputError
 
 Status = Literal["waiting", "started", "finished", "failed"]
 STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
-POLL_SECONDS, WAITING_SECONDS = 0.1, 1.0
-_FAILURES = InputError, Diverged, OSError
+_POLL_SECONDS = 0.1  # a signal that reaches another thread does not wake the main one
 
 
 class Cell(abc.ABC):
     """A piece of an experiment that is run, and saved, on its own."""
 
     name: str
-    expected_seconds: float = 0.0  # on one 2 GHz core; 0 if unknown
-    in_process: bool = True  # False if `run` only starts a command, so that a thread can wait for it
-
-    @property
-    def needs(self) -> Sequence["Cell"]:
-        """The cells that must have finished before it can start."""
-        return ()
 
     @abc.abstractmethod
     def status(self) -> Status:
@@ -44,11 +34,14 @@ class Cell(abc.ABC):
     def run(self) -> None:
         """Finishes the cell. A signal interrupts it, unless it defers signals, saves and raises Stopped."""
 
+    def is_ready(self) -> bool:
+        """Whether the cells that it builds on have finished."""
+        return True
+
     def stop(self) -> None:  # noqa: B027
-        """In place of the signal, for a cell that is not `in_process`."""
+        """Takes the place of the signal, for a cell that runs in a thread."""
 
     def describe(self) -> dict[str, Any]:
-        """For `--json`."""
         return {"name": self.name}
 
 
@@ -71,8 +64,13 @@ class CellState:
     def catching_failure(self) -> Iterator[None]:
         try:
             yield
-        except _FAILURES as error:
-            self.status, self.error = "failed", error
+        except (InputError, Diverged, OSError) as error:
+            self.status = "failed"
+            self.error = error
+
+    def to_json(self) -> dict[str, Any]:
+        reason = str(self.error) if self.error else None
+        return {"index": self.index, **self.cell.describe(), "status": self.status, "reason": reason}
 
 
 def survey(cells: Sequence[Cell], only: int | None = None) -> list[CellState]:
@@ -85,86 +83,27 @@ def survey(cells: Sequence[Cell], only: int | None = None) -> list[CellState]:
     return states
 
 
-Choose = Callable[[Iterator[CellState], Sequence[CellState]], CellState | None]
+def run_cells(states: Sequence[CellState], folder: Path, threads: int = 0) -> None:
+    """Runs the pending cells that are ready, in order, and keeps `states` current.
 
-
-def one_at_a_time(ready: Iterator[CellState], running: Sequence[CellState]) -> CellState | None:
-    return None if running else next(ready, None)
-
-
-def run_cells(
-    states: Sequence[CellState], folder: Path, waits: bool = False, choose: Choose = one_at_a_time
-) -> None:
-    """Runs the pending cells, each after those that it needs, and keeps `states` current.
-
-    `choose` picks the next of those that are ready, given those that are running. A cell that fails stops
-    only those that need it. One that another process holds fails with `InUse`, unless this one `waits`.
-    Raises Stopped after a signal.
+    Without `threads` they run in this one. A cell that fails stops no other, and one that another process
+    holds fails with `InUse`. Raises Stopped after a signal.
     """
-    for broken in (state for state in states if state.error):
-        say(f"warning: cell {broken.index} cannot run: {broken.error}")
-    left, pace, has_waited = [state for state in states if state.pending], _Pace(), False
-    held: dict[int, Exception] = {}  # why other processes have some of those that are left
-    running: dict[Future, CellState] = {}
+    for state in states:
+        if state.error:
+            say(f"warning: cell {state.index} cannot run: {state.error}")
 
-    def settle(state: CellState) -> None:
-        nonlocal has_waited
-        if waits and isinstance(state.error, InUse):
-            held[state.index], state.error, state.status = state.error, None, "started"
-            bisect.insort(left, state, key=lambda state: state.index)
-            return
-        has_waited = False
-        if state.error and not isinstance(state.error, InUse) and (left or running):
-            say(f"warning: cell {state.index} failed: {state.error}")
+    with _signals_stop() as stopping:
 
-    with _signals_stop() as signals, ThreadPoolExecutor(len(states) + 1) as pool, _stopping(states):
-        while not signals:
-            ready = (state for state in left if state.index not in held and _is_ready(state))
-            if state := choose(ready, list(running.values())):
-                to_go = f"{len(left):,} of {counted(len(states), 'cell')} to go{pace.time_left(left)}"
-                left.remove(state)
-                if state.cell.in_process:  # in this thread, which gets the signals
-                    _attend(state, folder, to_go, pace)
-                    settle(state)
-                else:
-                    running[pool.submit(_attend, state, folder, to_go, pace)] = state
-            elif running:
-                for future in wait(running, POLL_SECONDS, FIRST_COMPLETED).done:
-                    future.result()
-                    settle(running.pop(future))
-            elif held:
-                if not has_waited:
-                    say(f"Waiting for another process: {held.popitem()[1]}")
-                time.sleep(WAITING_SECONDS)
-                held.clear()
-                has_waited = True
-            else:
-                return
+        def attend(state: CellState) -> None:
+            if state.pending and not stopping.is_set() and state.cell.is_ready():
+                _attend(state, states, folder)
 
-
-def _is_ready(state: CellState) -> bool:
-    return all(cell.status() == "finished" for cell in state.cell.needs)
-
-
-def _attend(state: CellState, folder: Path, to_go: str, pace: "_Pace") -> None:
-    """Holds one cell and runs it, and notes how that went in `state`."""
-    with state.catching_failure(), _hold(state, folder):
-        # Another process may have finished it since the survey.
-        state.update()
-        if state.pending:
-            say(f"{to_go}. Cell {state.index}: {state.cell.name}")
-            _run(state, pace)
-
-
-@contextlib.contextmanager
-def _stopping(states: Sequence[CellState]) -> Iterator[None]:
-    """Tells every cell, since a signal may come between starting one and noting that."""
-    try:
-        yield
-    except BaseException:
-        for state in states:
-            state.cell.stop()
-        raise
+        if threads:
+            _in_threads(attend, states, threads, stopping)
+        else:
+            for state in states:
+                attend(state)
 
 
 def raise_failure(states: Sequence[CellState]) -> None:
@@ -178,51 +117,58 @@ def raise_failure(states: Sequence[CellState]) -> None:
     raise (Diverged if isinstance(first.error, Diverged) else InputError)(message)
 
 
-class _Pace:
-    """This machine's speed against the cells' own estimates."""
-
-    expected = spent = 0.0
-
-    def time_left(self, states: Sequence[CellState]) -> str:
-        seconds = sum(state.cell.expected_seconds for state in states)
-        if not seconds:
-            return ""
-        seconds *= self.spent / self.expected if self.expected else 1
-        span = f"{seconds / 3600:.1f} hours" if seconds > 7200 else f"{max(seconds / 60, 1):.0f} min"
-        return f": about {span} " + ("at this machine's pace" if self.expected else "on one 2 GHz core")
-
-
-def _run(state: CellState, pace: _Pace) -> None:
-    fresh, started = state.status == "waiting", time.monotonic()
-    try:
-        state.cell.run()
-    except (Stopped, KeyboardInterrupt):
-        state.update()
-        raise
-    state.status = "finished"
-    if fresh:
-        pace.expected += state.cell.expected_seconds
-        pace.spent += time.monotonic() - started
-
-
-@contextlib.contextmanager
-def _hold(state: CellState, folder: Path) -> Iterator[None]:
+def _attend(state: CellState, states: Sequence[CellState], folder: Path) -> None:
+    name = state.cell.name
     # A cell's name may hold anything, a slash included.
-    lock = folder / f".cell-{hashlib.sha256(ascii(state.cell.name).encode()).hexdigest()[:12]}.lock"
-    with hold_lock(lock, state.cell.name):
-        yield
-    # Only now is it safe to delete: two processes could then hold the cell, but neither would run it.
+    lock = folder / f".cell-{hashlib.sha256(ascii(name).encode()).hexdigest()[:12]}.lock"
+    with state.catching_failure(), hold_lock(lock, name):
+        state.update()  # another process may have finished it since the survey
+        if state.pending:
+            left = sum(other.pending for other in states)
+            say(f"{left:,} of {counted(len(states), 'cell')} to go. Cell {state.index}: {name}")
+            state.status = "started"
+            state.cell.run()
+            state.status = "finished"
+
     if state.status == "finished":
+        # Only now is it safe to delete: two processes could then hold the cell, but neither would run it.
         with contextlib.suppress(OSError):
             lock.unlink()
+    elif not isinstance(state.error, InUse) and any(other.pending for other in states):
+        say(f"warning: cell {state.index} failed: {state.error}")
+
+
+def _in_threads(
+    attend: Callable[[CellState], None], states: Sequence[CellState], threads: int, stopping: threading.Event
+) -> None:
+    def attend_or_stop_all(state: CellState) -> None:
+        try:
+            attend(state)
+        except BaseException:
+            stopping.set()
+            raise
+
+    with ThreadPoolExecutor(threads) as pool:
+        try:
+            for future in [pool.submit(attend_or_stop_all, state) for state in states]:
+                while not future.done():
+                    wait([future], _POLL_SECONDS)
+                future.result()
+        except BaseException:
+            stopping.set()
+            for state in states:
+                state.cell.stop()
+            raise
 
 
 @contextlib.contextmanager
-def _signals_stop() -> Iterator[list[int]]:
+def _signals_stop() -> Iterator[threading.Event]:
+    stopping = threading.Event()
     received: list[int] = []
 
     def interrupt(number: int, frame: Any) -> NoReturn:
         received.append(number)
+        stopping.set()
         # Not Stopped, which a library's `except Exception` could swallow.
         raise KeyboardInterrupt
 
@@ -230,11 +176,11 @@ def _signals_stop() -> Iterator[list[int]]:
     numbers = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
     previous = {number: signal.signal(number, interrupt) for number in numbers}
     try:
-        yield received
+        yield stopping
         if received:  # Python drops what is raised inside a callback of its garbage collector
             raise KeyboardInterrupt
     except KeyboardInterrupt:
-        number = (*received, signal.SIGINT)[0]
+        number = received[0] if received else signal.SIGINT
         raise Stopped("the finished cells are saved; run the same command to go on", number) from None
     finally:
         for number, handler in previous.items():

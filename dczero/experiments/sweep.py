@@ -1,66 +1,92 @@
-"""The cells of `dczero sweep`. Each is an ordinary folder, filled by a command in a process of its own."""
+"""A sweep. Each cell is an ordinary folder, filled by a command in a process of its own."""
 
 import contextlib
-import functools
 import json
+import os
 import subprocess
 import sys
 import tempfile
-import threading
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
-import psutil
-
-from dczero.config.grid import Point
-from dczero.config.loading import dump_config
+from dczero.config.grid import Point, distinct_points, load_grid, refuse_unread_overrides, written_settings
+from dczero.config.loading import dump_document, with_values
 from dczero.config.regret import RegretConfig
 from dczero.config.train import TrainConfig
-from dczero.experiments.regret.folder import RegretFolder
-from dczero.experiments.runner import POLL_SECONDS, STOP_SIGNALS, Cell, Status
+from dczero.experiments.regret.experiment import RegretExperiment
+from dczero.experiments.runner import STOP_SIGNALS, Cell, CellState, Status, raise_failure, run_cells, survey
+from dczero.plurals import counted
 from dczero.runs import run_folder
 from dczero.runs.env_source import source_for_run
-from dczero.runs.folder import Damaged, check_folder, folder_kind
+from dczero.runs.folder import Damaged, check_folder, claim_folder, folder_kind
 from dczero.runs.launch import Launch
 from dczero.runs.terminal import Stopped, say
-from dczero.tabular_models import build_model
 from envs.errors import InputError
 
 KIND = "sweep"
 DCZERO = (sys.executable, "-m", "dczero")
+_ENVIRONMENT_FILES = {"fit", "model", "factory", "ratings"}  # the keys of `env` that may name one
+
+
+def sweep(
+    config: str | Path, overrides: Mapping[str, Any] | None = None, *, out: str | Path, jobs: int = 1
+) -> list[dict[str, Any]]:
+    """`dczero sweep`: starts or resumes the sweep in `out`.
+
+    Args:
+        overrides: their keys nest with dots, and a list of values sweeps its key.
+        jobs: the most cells that run at once.
+
+    Returns:
+        Each cell's `folder` and swept `settings`. If a cell fails, the others finish before that is raised.
+    """
+    if not (isinstance(jobs, int) and jobs >= 1):
+        raise InputError(f"jobs must be a whole number of at least 1, got {jobs!r}")
+    folder = Path(out).expanduser()
+    spelled = [
+        f"{key}={json.dumps(value, default=_plain, ensure_ascii=False)}"
+        for key, value in (overrides or {}).items()
+    ]
+    points = sweep_points(load_grid(config, spelled), spelled, folder)
+    states = survey([SweepCell(point, folder) for point in points])
+    run_sweep(states, folder, jobs)
+    raise_failure(states)
+    return [state.cell.describe() for state in states]
+
+
+def sweep_points(grid: Sequence[Point], overrides: Sequence[str], folder: Path) -> list[Point]:
+    """Those of the grid that get a cell in `folder`. Writes nothing."""
+    check_folder(folder, KIND)
+    if not folder_kind(folder):  # the command that began a sweep must go on resuming it
+        refuse_unread_overrides([point.config for point in grid], overrides)
+    points = distinct_points(grid, lambda point: (folder / point.name).is_dir())
+    if len(points) < len(grid):
+        say(
+            f"The {len(grid):,} combinations make {counted(len(points), 'cell')}, since some differ only in "
+            "keys that their agent ignores."
+        )
+    return points
+
+
+def run_sweep(states: Sequence[CellState], folder: Path, jobs: int) -> None:
+    # The jobs of an array share the folder, so it is held only to mark it.
+    with claim_folder(folder, KIND, wait=True):
+        pass
+    for state in states:
+        if jobs > 1 and isinstance(state.cell, SweepCell):
+            state.cell.prefix = f"[{state.index}] "
+    run_cells(states, folder, threads=jobs)
 
 
 class SweepCell(Cell):
-    in_process = False
-
-    def __init__(self, point: Point, sweep: Path) -> None:
-        self.point, self.name, self.folder = point, point.name, sweep / point.name
-        self.bytes_now = self.peak_bytes = 0
+    def __init__(self, point: Point, sweep_folder: Path) -> None:
+        self.point = point
+        self.name = point.name
+        self.folder = sweep_folder / point.name
         self.prefix = ""  # of its lines, if other cells share the terminal
-        self._stop = threading.Event()
-        self._began_at: int | None = None  # the iteration
-
-    @functools.cached_property
-    def kind(self) -> str:
-        """The same for cells that differ only in real numbers, and so need the same memory."""
-        config = self.point.config
-        if not isinstance(config, TrainConfig):
-            return self.name
-        settings = config.model_dump(mode="json")
-        if config.agent.name == "ppo":
-            settings["agent"]["options"] = _without_real_numbers(settings["agent"]["options"])
-        return json.dumps(_without_real_numbers(settings))
-
-    def stop(self) -> None:
-        self._stop.set()
-
-    def shows_its_needs(self) -> bool:
-        """Whether it has trained for an iteration, and on the CPU: processes cannot share an accelerator."""
-        if self._began_at is None or self._saved_iteration() <= self._began_at:
-            return False
-        with contextlib.suppress(OSError, ValueError):
-            return json.loads((self.folder / run_folder.VERSIONS).read_bytes())[-1]["devices"].endswith("CPU")
-        return False
+        self._process: subprocess.Popen[bytes] | None = None
+        self._is_stopped = False
 
     def describe(self) -> dict[str, Any]:
         return {"folder": str(self.folder), "settings": self.point.settings}
@@ -70,8 +96,13 @@ class SweepCell(Cell):
         if config is None:
             raise InputError(self.point.error)
         if isinstance(config, RegretConfig):
-            return RegretFolder(self.folder, config, build_model(config.env)).status()
-        return _training_status(self.folder, config)
+            return RegretExperiment(self.folder, config).status()
+        check_folder(self.folder, run_folder.KIND)
+        if not run_folder.has_begun(self.folder):
+            return "waiting"
+        # Refuses a damaged run, and one whose config, model file, ratings or code has changed since.
+        launch = Launch.checked(self.folder, config)
+        return "finished" if run_folder.is_finished(self.folder, launch.config) else "started"
 
     def run(self) -> None:
         config = self.point.config
@@ -83,11 +114,10 @@ class SweepCell(Cell):
         self.fill(config)
 
     def fill(self, config: TrainConfig | RegretConfig) -> None:
+        command = "regret" if isinstance(config, RegretConfig) else "train"
         with tempfile.TemporaryDirectory() as scratch:
             path = Path(scratch, "config.yaml")
-            path.write_bytes(dump_config(config).encode())
-            command = "regret" if isinstance(config, RegretConfig) else "train"
-            self._began_at = self._saved_iteration()
+            path.write_bytes(dump_document(with_values(written_settings(config))).encode())
             status = self._call([*DCZERO, command, str(path), f"--out={self.folder}"])
         for number in STOP_SIGNALS:
             if status in (-number, 128 + number):
@@ -95,62 +125,41 @@ class SweepCell(Cell):
         if status:
             raise ChildProcessError(f"exit status {status}" if status > 0 else f"killed by signal {-status}")
 
+    def stop(self) -> None:
+        self._is_stopped = True
+        if self._process:
+            # Never SIGINT: a terminal has sent the cell one, and a second would cut its save short.
+            self._process.terminate()
+
     def _call(self, command: list[str]) -> int:
         """The command's exit status. Its output goes to standard error, with the progress."""
-        output = subprocess.PIPE if self.prefix else 2
-        with psutil.Popen(command, stdout=output, stderr=subprocess.STDOUT) as process:
-            relay = threading.Thread(target=_relay, args=(process.stdout or (), self.prefix))
-            relay.start()
-            try:
-                while process.poll() is None and not self._stop.wait(POLL_SECONDS):
-                    with contextlib.suppress(psutil.Error):
-                        self.bytes_now = process.memory_info().rss
-                    self.peak_bytes = max(self.peak_bytes, self.bytes_now)
-            finally:
-                # Never SIGINT: a terminal has sent the cell one, and a second would cut its save short.
-                with contextlib.suppress(psutil.NoSuchProcess):
-                    process.terminate()
-                relay.join()
-            return int(process.wait())
-
-    def _saved_iteration(self) -> int:
-        names = [path.name for path in (self.folder / run_folder.CHECKPOINTS).glob("*")]
-        return max([0, *map(int, filter(str.isdecimal, names))])
-
-
-def _training_status(run: Path, config: TrainConfig) -> Status:
-    check_folder(run, run_folder.KIND)
-    if not run_folder.has_begun(run):
-        return "waiting"
-    # Refuses a run whose config, model file, ratings or code has changed since.
-    launch = Launch.checked(run, config)
-    # `dczero train` writes missing results anew.
-    return (
-        "finished"
-        if run_folder.is_finished(run, launch.config) and not run_folder.damaged_files(run)
-        else "started"
-    )
+        output = subprocess.PIPE if self.prefix else sys.__stderr__
+        with subprocess.Popen(command, stdout=output, stderr=subprocess.STDOUT) as process:
+            self._process = process
+            if self._is_stopped:  # while it was starting
+                process.terminate()
+            for line in process.stdout or ():
+                say(self.prefix + line.decode(errors="replace").rstrip())
+        return process.returncode
 
 
 def _check_same_files(run: Path, config: TrainConfig) -> None:
     """Refuses a cell whose fit, model, ratings or code has changed since another cell began with it."""
-    named = {"fit", "model", "factory", "ratings"}
+    named = config.env.model_dump(include=_ENVIRONMENT_FILES)
     for other in sorted(path.parent for path in run.parent.glob(f"*/{run_folder.CONFIG}")):
         with contextlib.suppress(Damaged):
             env = run_folder.stored_config(other).env if folder_kind(other) == run_folder.KIND else None
-            if env and env.model_dump(include=named) == config.env.model_dump(include=named):
+            if env and env.model_dump(include=_ENVIRONMENT_FILES) == named:
                 source_for_run(other, env)
                 return
 
 
-def _relay(lines: IO[bytes], prefix: str) -> None:
-    for line in lines:
-        say(prefix + line.decode(errors="replace").rstrip())
-
-
-def _without_real_numbers(settings: Any) -> Any:
-    if isinstance(settings, dict):
-        # Users' own options may set any size.
-        kept = "options", "replay_megabytes"
-        return {key: part if key in kept else _without_real_numbers(part) for key, part in settings.items()}
-    return None if isinstance(settings, float) else settings
+def _plain(value: Any) -> Any:
+    """What JSON can spell, for the values that a program is likely to sweep."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, range):
+        return list(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise InputError(f"a config cannot hold a value of the type {type(value).__name__}")

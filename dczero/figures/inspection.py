@@ -54,7 +54,8 @@ def draw_inspection(inspection: Inspection, optimism: float, title: str) -> Figu
 
 def _draw_probabilities(panel: Axes, inspection: Inspection, length: int, optimism: float) -> None:
     true = inspection.true_logits[0, :length]
-    probs, steps = _probabilities(true), np.arange(length)
+    probs = _probabilities(true)
+    steps = np.arange(length)
     # More contexts than colours could not be told apart.
     shown = dict(zip(sorted(np.argsort(-probs.mean(0))[: len(PALETTE)]), PALETTE, strict=False))
     marker = "." if length < 20 else ""
@@ -93,7 +94,8 @@ def _draw_moves(actions: Axes, rewards: Axes, inspection: Inspection, length: in
 def _draw_features(panel: Axes, inspection: Inspection) -> None:
     assert inspection.features is not None
     known = np.isfinite(inspection.true_features)
-    true, learnt = inspection.true_features[known], np.asarray(inspection.features)[known]
+    true = inspection.true_features[known]
+    learnt = np.asarray(inspection.features)[known]
     some = np.random.default_rng(0).permutation(len(true))[:MOST_POINTS]
     panel.plot(true[some], learnt[some], ".", color=PALETTE[0], markersize=3, alpha=0.4, rasterized=True)
     panel.axline((0, 0), slope=1, color="0.4", linewidth=0.9)
@@ -117,7 +119,8 @@ def probability_band(lower: np.ndarray, upper: np.ndarray) -> tuple[np.ndarray, 
     A context is likeliest when its own logit is highest and all others are lowest.
     """
     padding = [(0, 0)] * (lower.ndim - 1) + [(0, 1)]
-    lower, upper = np.pad(lower, padding), np.pad(upper, padding)
+    lower = np.pad(lower, padding)
+    upper = np.pad(upper, padding)
     own = np.eye(lower.shape[-1], dtype=bool)
 
     def extreme(for_own: np.ndarray, for_others: np.ndarray) -> np.ndarray:

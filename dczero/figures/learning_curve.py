@@ -66,7 +66,8 @@ def aligned(curves: Mapping[Seed, Mapping[Any, float]]) -> dict[Seed, dict[Any, 
 
     Those are the steps of the curve that ends first, and the others give their nearest value.
     """
-    marks, result = np.array(sorted(min(curves.values(), key=max))), {}
+    marks = np.array(sorted(min(curves.values(), key=max)))
+    result = {}
     for seed, curve in curves.items():
         steps = np.array(sorted(curve))
         nearest = steps[np.abs(steps - marks[:, None]).argmin(1)]

@@ -70,7 +70,8 @@ def setting_title(setting: str) -> str:
 def draw_band(panel: Axes, x: ArrayLike, mean: ArrayLike, half_width: ArrayLike, **line: Any) -> Line2D:
     """A curve inside its interval."""
     (curve,) = panel.plot(x, mean, **line)
-    lower, upper = np.subtract(mean, half_width), np.add(mean, half_width)
+    lower = np.subtract(mean, half_width)
+    upper = np.add(mean, half_width)
     panel.fill_between(x, lower, upper, color=curve.get_color(), alpha=0.2, linewidth=0)
     return curve
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dczero.config.train import TrainConfig
-from dczero.legacy import configs
+from dczero.legacy import configs, experiments
 
 if TYPE_CHECKING:
     from dczero.agent import Agent
@@ -49,6 +49,17 @@ class Upgrade:
 
     def began_before_release_4(self) -> bool:
         return configs.began_by(self.folder, 3)
+
+    def outcomes(self) -> dict[str, dict[str, Any]]:
+        """Of a search, by the trial's name: those that were stored before there was a journal."""
+        return experiments.outcomes(self.folder)
+
+    def searched_agents(self, search: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+        """What `search.json` says of each agent, in the form in which today's search is `given`."""
+        return experiments.searched_agents(search, given)
+
+    def release_1_cells(self, study: str, size: str) -> list[experiments.StudyCell]:
+        return experiments.release_1_cells(study, size)
 
     def weights_and_seeds(self, stored: "Arrays", seeds: Sequence[int]) -> tuple["Arrays", list[int]]:
         """Of a weights file. `seeds` are the config's, since format 1 stores none."""

@@ -12,8 +12,7 @@ import jax
 import numpy as np
 import pandas as pd
 
-from dczero.experiments.training import figure2
-from dczero.experiments.training.plans import SIZES
+from dczero.experiments.studies.paper_plans import SIZES, figure2
 from dczero.keys import Stream
 from dczero.plurals import counted
 from dczero.trainer import Trainer
@@ -21,7 +20,10 @@ from dczero.trainer import Trainer
 from .rows import Row, row, run_command
 from .trainers import new_trainer, seconds_of
 
-MOST_GIGABYTES, FIGURE_2_MINUTES, MANY_SEEDS, TIMES_A_CPU = 16, 30, 64, 50
+MOST_GIGABYTES = 16
+FIGURE_2_MINUTES = 30
+MANY_SEEDS = 64
+TIMES_A_CPU = 50
 _RECORDED = Path(__file__).parents[2] / "docs" / "results" / "benchmark.csv"
 _ROUNDING = 0.02  # a GPU may sum in another order each time
 
@@ -48,9 +50,10 @@ def check_device() -> Iterator[Row]:
 
 def _speeds(on_cpu: bool) -> Iterator[Row]:
     """A CPU runs one seed of each preset, and an eighth of `accelerator`'s lanes."""
-    fewer, seeds = ["seeds=1"] * on_cpu, 4 if on_cpu else MANY_SEEDS
+    fewer = ["seeds=1"] * on_cpu
+    seeds = 4 if on_cpu else MANY_SEEDS
     narrower = ["actor.episodes=32", "forecast.lanes=4", "forecast.replay_megabytes=16"] * on_cpu
-    plans = figure2.plan(SIZES["full"])
+    plans = figure2(SIZES["full"])
     # One agent's cells differ only in numbers and in f.
     agents = {plan.contender: plan for plan in reversed(plans)}
     presets = [("accelerator", *fewer, *narrower), ("default",), ("default", f"seeds={seeds}")]
@@ -71,7 +74,8 @@ def _speeds(on_cpu: bool) -> Iterator[Row]:
 
     seconds = {}
     for (name, plan), trainer in zip(agents.items(), trainers[3:], strict=True):
-        times, config = _time(trainer), plan.config
+        times = _time(trainer)
+        config = plan.config
         yield from _rows(f"full, {plan.label}", trainer, times)
         episodes = (
             config.steps // config.evaluation.every + 1

@@ -40,7 +40,9 @@ def serial_depths() -> list[Row]:
 
 def _depths(*config: str) -> tuple[int, float]:
     trainer = new_trainer(*config)
-    agent, env, key = trainer.agent, trainer.env, jax.random.key(0)
+    agent = trainer.agent
+    env = trainer.env
+    key = jax.random.key(0)
 
     def play(weights: Any, key: Array) -> Any:
         actor = agent_actor(env, agent, weights, jnp.bool_(True))
@@ -54,8 +56,10 @@ def _depths(*config: str) -> tuple[int, float]:
         )
         return jax.tree.map(lambda part: part[0], on_one_device())
 
-    learnt, depths = jax.tree.map(lambda part: part[0], tuple(trainer.init())), []
-    play, learn = jax.jit(counted(play)), jax.jit(counted(learn))
+    learnt = jax.tree.map(lambda part: part[0], tuple(trainer.init()))
+    depths = []
+    play = jax.jit(counted(play))
+    learn = jax.jit(counted(learn))
     for own in jax.random.split(key, _ITERATIONS):
         playing, episodes = play(learnt[0], own)
         learning, learnt = learn(*learnt, episodes, own)
@@ -91,9 +95,11 @@ def _run(program: Any, depth: Array, inputs: Sequence[Any]) -> tuple[Array, list
 
 
 def _step(equation: Any, depth: Array, inputs: list[Any]) -> tuple[Array, Sequence[Any]]:
-    name, given = equation.primitive.name, equation.params
+    name = equation.primitive.name
+    given = equation.params
     if name == "scan":
-        fixed, end = given["num_consts"], given["num_consts"] + given["num_carry"]
+        fixed = given["num_consts"]
+        end = given["num_consts"] + given["num_carry"]
 
         def turn(carry: Any, row: list[Any]) -> Any:
             depth, outputs = _run(given["jaxpr"], carry[0], [*inputs[:fixed], *carry[1], *row])
@@ -105,7 +111,8 @@ def _step(equation: Any, depth: Array, inputs: list[Any]) -> tuple[Array, Sequen
         turns = given["length"] // (given["unroll"] or given["length"] + 1)  # one that is unrolled has fewer
         return depth + turns, [*last, *rows]
     if name == "while":
-        fixed, end = given["cond_nconsts"], given["cond_nconsts"] + given["body_nconsts"]
+        fixed = given["cond_nconsts"]
+        end = given["cond_nconsts"] + given["body_nconsts"]
 
         # Under `vmap` the condition has an entry for each member, and those that have finished stay put.
         def goes_on(carry: Any) -> Array:

@@ -18,7 +18,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from dczero.keys import Stream
-from dczero.programs import compiler_options
 from dczero.runs.comparison import reference_returns
 from envs.outside.satisfaction import long_term_satisfaction
 
@@ -132,13 +131,7 @@ def _peer_row(peer: str, task: Task, our_seconds: float) -> Row:
 
 
 def _run_peer(python: str, peer: str, race: dict[str, Any]) -> dict[str, Any]:
-    """It gets the compiler's options that we use, and no cache."""
-    flags = " ".join(f"--{name}={str(value).lower()}" for name, value in compiler_options(False).items())
-    variables = {
-        "XLA_FLAGS": flags,
-        "PYTHONPATH": str(Path(__file__).parents[2]),
-        "JAX_COMPILATION_CACHE_DIR": "",
-    }
+    variables = {"PYTHONPATH": str(Path(__file__).parents[2]), "JAX_COMPILATION_CACHE_DIR": ""}
     script = Path(__file__).with_name("peers") / f"{peer}_peer.py"
     command = [python, str(script), json.dumps(race | {"started": time.time()})]
     done = subprocess.run(command, env=os.environ | variables, stdout=subprocess.PIPE, check=True)

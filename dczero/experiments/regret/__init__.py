@@ -1,1 +1,1 @@
-"""Regret experiments: one config, or the whole study that `dczero reproduce regret` draws."""
+"""`dczero regret`: tabular learners on one model."""

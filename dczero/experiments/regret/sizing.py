@@ -1,5 +1,7 @@
 """What a regret config implies for a model, and whether it can run. Needs no JAX."""
 
+from typing import NamedTuple
+
 from dczero.config.regret import LEARNERS, RegretConfig
 from dczero.plurals import counted
 from envs.errors import InputError
@@ -11,7 +13,10 @@ MAX_HISTORIES = 10**6
 _LEARNERS_CELLS = 128
 _PLANNING_AGENTS = ("tractable_ldc_ucb", "greedy", "epsilon_greedy")
 
-Need = tuple[int, str]  # bytes, and the keys that lower them
+
+class Need(NamedTuple):
+    size: int  # in bytes
+    keys: str  # those that lower it
 
 
 def evaluates_exactly(config: RegretConfig, model: TabularModel) -> bool:
@@ -41,50 +46,56 @@ def check_size(config: RegretConfig, model: TabularModel) -> None:
             limits.check_exact(model, "planner=grid", MAX_HISTORIES)
 
     seeds = len(config.seeds)
-    # Per-episode regrets on the device, their sums on the host, and the table of all agents.
-    shared = [(seeds * config.episodes * 48, "episodes or seeds")]
-    shared.append((seeds * min(config.episodes, 50_000) * len(config.agents) * 200, "seeds"))
+    shared = _shared_needs(config, model)
+    for agent in config.agents:
+        own = [Need(seeds * need.size, f"seeds or {need.keys}") for need in _seed_needs(agent, config, model)]
+        total = sum(need.size for need in shared + own)
+        limits.check_memory(total, f"{agent} with {counted(seeds, 'seed')}", max(shared + own).keys)
+
+
+def _shared_needs(config: RegretConfig, model: TabularModel) -> list[Need]:
+    """The regrets on the device and on the host, the table of all agents, and the evaluator."""
+    seeds = len(config.seeds)
+    needs = [
+        Need(seeds * config.episodes * 48, "episodes or seeds"),
+        Need(seeds * min(config.episodes, 50_000) * len(config.agents) * 200, "seeds"),
+    ]
     if evaluates_exactly(config, model):
         limits.check_exact(model, "evaluation=monte_carlo", MAX_HISTORIES)
-        shared.append((seeds * limits.exact_bytes(model), "seeds or env.horizon"))
-    else:
-        cells = limits.checked_cells(model, config.evaluation_cells, "evaluation_cells")
-        shared.append((2 * limits.grid_bytes(model, cells), "evaluation_cells"))
-        shared.append((seeds * model.horizon * (model.num_states + 16) * model.num_contexts * 16, "seeds"))
-    for agent in config.agents:
-        needs = shared + [
-            (seeds * size, f"seeds or {key}") for size, key in _seed_needs(agent, config, model)
-        ]
-        limits.check_memory(
-            sum(size for size, _ in needs), f"{agent} with {counted(seeds, 'seed')}", max(needs)[1]
-        )
+        return [*needs, Need(seeds * limits.exact_bytes(model), "seeds or env.horizon")]
+    cells = limits.checked_cells(model, config.evaluation_cells, "evaluation_cells")
+    return [
+        *needs,
+        Need(2 * limits.grid_bytes(model, cells), "evaluation_cells"),
+        Need(seeds * model.horizon * (model.num_states + 16) * model.num_contexts * 16, "seeds"),
+    ]
 
 
 def _seed_needs(agent: str, config: RegretConfig, model: TabularModel) -> list[Need]:
     """The largest arrays of one seed of a learner, at 4 bytes a number and with a few copies each."""
     states, actions, contexts = model.reward.shape[1:]
     pooled = model.stationary if config.stationary is None else config.stationary
-    tables, size_keys = (
-        (1, "the model's size") if pooled else (model.horizon, "env.horizon (or stationary=true)")
-    )
+    tables = 1 if pooled else model.horizon
+    size_keys = "the model's size" if pooled else "env.horizon (or stationary=true)"
     if agent == "random" or agent not in LEARNERS:
         return []
     if agent in ("ucbvi", "ucbvi_augmented"):
         remembered = contexts if config.augmentation == "last_context" else states * actions * contexts
-        size = states * (1 + remembered * (agent == "ucbvi_augmented"))
-        return [(16 * actions * size * (tables * size + model.horizon), size_keys)]
+        size = states * (1 + remembered) if agent == "ucbvi_augmented" else states
+        return [Need(16 * actions * size * (tables * size + model.horizon), size_keys)]
 
-    columns, features = 1 + tables * states * actions * contexts, contexts - 1
-    needs = [(16 * columns * states + 32 * (columns * features) ** 2, size_keys)]
+    columns = 1 + tables * states * actions * contexts
+    features = contexts - 1
+    needs = [Need(16 * columns * states + 32 * (columns * features) ** 2, size_keys)]
     if agent == "ldc_ucb" or limits.counts_by_past(states, actions, contexts, model.horizon, config.episodes):
         rows = 2 * limits.count_histories(model) // states
     else:
         rows = max(limits.STEPS_PER_PAGE, model.horizon)
-        needs.append((16 * config.episodes * model.horizon, "episodes"))
-    needs.append((8 * rows * columns * (features**2 + 1), size_keys))
-    grid = learners_grid(config, model)
-    needs.append(
-        (limits.grid_bytes(model, *grid), "cells") if grid else (limits.exact_bytes(model), "env.horizon")
-    )
+        needs.append(Need(16 * config.episodes * model.horizon, "episodes"))
+    needs.append(Need(8 * rows * columns * (features**2 + 1), size_keys))
+    if grid := learners_grid(config, model):
+        needs.append(Need(limits.grid_bytes(model, *grid), "cells"))
+    else:
+        needs.append(Need(limits.exact_bytes(model), "env.horizon"))
     # Algorithm 1 climbs from several starts at once, and keeps what the gradients need.
-    return [(8 * size, key) for size, key in needs] if agent == "ldc_ucb" else needs
+    return [Need(8 * need.size, need.keys) for need in needs] if agent == "ldc_ucb" else needs

@@ -22,11 +22,12 @@ from dczero.runs.env_source import Source, load_source, source_files
 from envs.documents import key_name
 from envs.embeddings import Embeddings
 from envs.errors import InputError
-from envs.user_code import UserCode, modules_beside
+from envs.user_code import UserCode, is_shipped_task, modules_beside
 
 OPTIONS = "agent.options."
 _ENVIRONMENT = "the environment's files"
-PATH_KEYS = "agent.name", "env.model", "env.factory", "env.ratings", "env.fit"
+ADDRESS_KEYS = "agent.name", "env.factory"  # which may be path.py:Name
+PATH_KEYS = *ADDRESS_KEYS, "env.model", "env.ratings", "env.fit"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,6 +44,9 @@ class SearchPlan:
     def with_settings(self, settings: Mapping[str, Any]) -> TrainConfig:
         return validate(TrainConfig, with_values(self.config.model_dump(mode="json"), dict(settings)))
 
+    def trial_name(self, number: int, rerun: bool) -> str:
+        return f"{self.name}-trial-{number}-rerun" if rerun else f"{self.name}-trial-{number}"
+
     def seeds(self, rerun: bool) -> tuple[int, ...]:
         """The first of them also chooses the test episodes."""
         if rerun:
@@ -51,7 +55,7 @@ class SearchPlan:
 
     def check_unchanged(self) -> None:
         """Each trial reads the environment's files anew."""
-        if _checksum(load_source(self.config.env)) != self.checksums[_ENVIRONMENT]:
+        if _environment_checksum(self.config) != self.checksums[_ENVIRONMENT]:
             raise InputError(
                 f"{_ENVIRONMENT} have changed since the search began; undo that, or choose another --out"
             )
@@ -60,22 +64,18 @@ class SearchPlan:
         """All that its results depend on. A file counts by its content, so the project may move."""
         settings = read_settings(self.config, but=("seeds", "evaluation", "checkpoint"))
         for key in PATH_KEYS:
-            settings[key] = (
-                settings[key].rpartition(":")[2]
-                if key in ("agent.name", "env.factory") and settings[key]
-                else None
-            )
+            is_address = key in ADDRESS_KEYS and settings[key]
+            settings[key] = settings[key].rpartition(":")[2] if is_address else None
         space = {
             key: each.model_dump() if isinstance(each, Range) else each for key, each in self.space.items()
         }
-        seeds = {"the seeds kept for tuning": [*self.seeds(False), *self.seeds(True)]}
-        return (
-            settings
-            | flatten(self.tune.model_dump(), "tune.")
-            | {"tune.space": space}
-            | seeds
-            | self.checksums
-        )
+        return {
+            **settings,
+            **flatten(self.tune.model_dump(), "tune."),
+            "tune.space": space,
+            "the seeds kept for tuning": [*self.seeds(rerun=False), *self.seeds(rerun=True)],
+            **self.checksums,
+        }
 
 
 def make_plans(tune: TuneConfig, requests: Sequence[Request]) -> list[SearchPlan]:
@@ -83,7 +83,7 @@ def make_plans(tune: TuneConfig, requests: Sequence[Request]) -> list[SearchPlan
     asked = dict.fromkeys(key for request in requests for key in request.space)
     for key in asked:
         check_tunable(key)
-    environment = {_ENVIRONMENT: _checksum(load_source(requests[0].config.env))}
+    environment = {_ENVIRONMENT: _environment_checksum(requests[0].config)}
     plans: list[SearchPlan] = []
     taken: set[str] = set()
     for config, given in requests:
@@ -93,11 +93,12 @@ def make_plans(tune: TuneConfig, requests: Sequence[Request]) -> list[SearchPlan
         given = {key: each for key, each in given.items() if _takes(config, kind, key)}
         taken |= given.keys()
         name = key_name(code.name) if code else agent
-        name += f"-{len(plans) + 1}" * any(plan.name == name for plan in plans)
+        if any(plan.name == name for plan in plans):
+            name += f"-{len(plans) + 1}"
         checksums = environment | ({"the agent's files": _checksum(code)} if code else {})
-        space = {key: each for key, each in given.items() if each is not None} or {
-            key: each for key, each in _declared(config, kind).items() if key not in given
-        }
+        space = {key: each for key, each in given.items() if each is not None}
+        if not space:
+            space = {key: each for key, each in _declared(config, kind).items() if key not in given}
         usual = _defaults(kind) | flatten(config.model_dump(mode="json"))
         space = {key: _fitted(config, kind, key, space[key], usual.get(key)) for key in sorted(space)}
         own = {key: usual[key] for key in space if key in usual}
@@ -165,8 +166,15 @@ def _fitted(config: TrainConfig, kind: Any, key: str, dimension: Dimension, usua
 
     if not isinstance(dimension, Range):
         return [checked(choice) for choice in dimension]
-    low, high = checked(dimension.low), checked(dimension.high)
+    low = checked(dimension.low)
+    high = checked(dimension.high)
     return dimension.model_copy(update={"low": low, "high": high}).for_value(usual)
+
+
+def _environment_checksum(config: TrainConfig) -> str:
+    """A shipped task counts by its name, so that a search on it goes on in a later release."""
+    factory = config.env.factory or ""
+    return factory if is_shipped_task(factory) else _checksum(load_source(config.env))
 
 
 def _checksum(source: Source) -> str:

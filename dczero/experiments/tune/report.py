@@ -7,31 +7,33 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dczero.config.grid import setting_text
-from dczero.config.loading import dump_document, flatten, with_values
-from dczero.experiments.tune.cells import Search
-from dczero.experiments.tune.folder import KIND, Outcome, TuneFolder
-from dczero.experiments.tune.plans import OPTIONS, PATH_KEYS
+from dczero.config.grid import setting_text, written_settings
+from dczero.config.loading import dump_document, with_values
+from dczero.experiments.figures.tables import to_csv
+from dczero.experiments.figures.tuning import draw_tuning
+from dczero.experiments.tune.journal import KIND, Outcome
+from dczero.experiments.tune.plans import ADDRESS_KEYS, OPTIONS, PATH_KEYS, SearchPlan
+from dczero.experiments.tune.search import Search
 from dczero.figures.style import save_figure
-from dczero.figures.tables import to_csv
-from dczero.figures.tuning import draw_tuning
 from dczero.runs.folder import claim_folder, write_whole
 from envs.documents import key_name
 
-TRIALS, BEST, FIGURE = "trials.csv", "best.yaml", "tuning"
+TRIALS = "trials.csv"
+BEST = "best.yaml"
+FIGURE = "tuning"
 
 
-def write_report(folder: TuneFolder, searches: Sequence[Search]) -> pd.DataFrame:
+def write_report(folder: Path, searches: Sequence[Search]) -> pd.DataFrame:
     """The trials so far, and the choice once every agent has one."""
-    with claim_folder(folder.path, KIND, wait=True):
+    with claim_folder(folder, KIND, wait=True):
         # Before the table, which must then hold every choice, though other processes add outcomes meanwhile.
         is_decided = all(search.chosen() is not None for search in searches)
         table = trial_table(searches)
         if len(table):
-            write_whole(folder.path / TRIALS, to_csv(table, "%.10g"))
+            write_whole(folder / TRIALS, to_csv(table, "%.10g"))
         if is_decided:
-            write_whole(folder.path / BEST, best_config(searches))
-            save_figure(draw_tuning(table), folder.path / FIGURE)
+            write_whole(folder / BEST, best_config(searches))
+            save_figure(draw_tuning(table), folder / FIGURE)
     return table
 
 
@@ -39,40 +41,53 @@ def trial_table(searches: Sequence[Search]) -> pd.DataFrame:
     """A row for each trial that has ended. `budget` counts the steps of all an agent's trials up to it."""
     rows = []
     for search in searches:
-        plan, reruns, chosen = search.plan, search.rerun_outcomes(), search.chosen()
+        finalists = search.finalists() or []
+        chosen = search.chosen()
         for trial in search.trials:
-            if (outcome := trial.outcome) is None:
-                continue
-            rerun = reruns.get(trial.number) or Outcome(settings={})
-            score, again, width = np.array([outcome.score, rerun.score, rerun.half_width], float)
-            rows.append(
-                {"agent": plan.config.agent.name, "trial": trial.number}
-                | {"status": "failed" if outcome.error else "finished", "score": score}
-                | {"rerun_score": again, "rerun_low": again - width, "rerun_high": again + width}
-                | {"chosen": trial.number == chosen, "steps": plan.config.steps}
-                | {"budget": (trial.number + 1) * plan.config.steps * plan.tune.seeds}
-                | {"seeds": " ".join(map(str, plan.seeds(False)))}
-                | {"rerun_seeds": " ".join(map(str, plan.seeds(True))) * (trial.number in reruns)}
-                | {"cpu_seconds": outcome.cpu_seconds + rerun.cpu_seconds}
-                | {"error": outcome.error or rerun.error or ""}
-                | {key: _cell(value) for key, value in outcome.settings.items()}
-            )
+            if outcome := search.outcome(trial.number):
+                rerun = search.outcome(trial.number, rerun=True) if trial.number in finalists else None
+                rows.append(_row(search.plan, trial.number, outcome, rerun, trial.number == chosen))
     return pd.DataFrame(rows)
+
+
+def _row(
+    plan: SearchPlan, number: int, outcome: Outcome, rerun: Outcome | None, is_chosen: bool
+) -> dict[str, Any]:
+    again = rerun or Outcome(settings={})
+    score, rerun_score, half_width = np.array([outcome.score, again.score, again.half_width], float)
+    return {
+        "agent": plan.config.agent.name,
+        "trial": number,
+        "status": "failed" if outcome.error else "finished",
+        "score": score,
+        "rerun_score": rerun_score,
+        "rerun_low": rerun_score - half_width,
+        "rerun_high": rerun_score + half_width,
+        "chosen": is_chosen,
+        "steps": plan.config.steps,
+        "budget": (number + 1) * plan.config.steps * plan.tune.seeds,
+        "seeds": " ".join(map(str, plan.seeds(rerun=False))),
+        "rerun_seeds": " ".join(map(str, plan.seeds(rerun=True))) if rerun else "",
+        "cpu_seconds": outcome.cpu_seconds + again.cpu_seconds,
+        "error": outcome.error or again.error or "",
+        **{key: _cell(value) for key, value in outcome.settings.items()},
+    }
 
 
 def chosen_settings(search: Search) -> dict[str, Any]:
     number = search.chosen()
     assert number is not None
-    return search.rerun_outcomes()[number].settings
+    return search.trials[number].settings
 
 
 def best_config(searches: Sequence[Search]) -> str:
     """The first agent's whole config, and under `per_agent` the keys in which each other one differs."""
-    typed = [
-        search.plan.with_settings(chosen_settings(search)).model_dump(mode="json") for search in searches
-    ]
-    configs = [{key: _anchored(key, value) for key, value in flatten(each).items()} for each in typed]
-    general, sections = configs[0], {}
+    configs = []
+    for search in searches:
+        settings = written_settings(search.plan.with_settings(chosen_settings(search)))
+        configs.append({key: _anchored(key, value) for key, value in settings.items()})
+    general = configs[0]
+    sections = {}
     if len(searches) > 1:
         # An option cannot be taken back, so none may stand where every agent gets it.
         general = {key: value for key, value in general.items() if not key.startswith(OPTIONS)}
@@ -91,7 +106,7 @@ def _anchored(key: str, value: Any) -> Any:
     """A path as it is from any folder. The name of something shipped stays."""
     if key not in (*PATH_KEYS, "start_from") or value is None:
         return value
-    path, colon, name = value.rpartition(":") if key in ("agent.name", "env.factory") else (value, "", "")
+    path, colon, name = value.rpartition(":") if key in ADDRESS_KEYS else (value, "", "")
     file = Path(path.strip()).expanduser()
     found = file.exists() if key in ("env.ratings", "env.fit", "start_from") else file.is_file()
     return f"{file.resolve()}{colon}{name}" if found else value

@@ -82,7 +82,8 @@ def main() -> None:
     def mean_return(weights: Any) -> Array:
         def step(carry: Any, keys: Array) -> tuple[Any, Array]:
             states, memory = carry
-            first, unused = (states.step == 0)[:, None], jnp.zeros((EPISODES, 1))
+            first = (states.step == 0)[:, None]
+            unused = jnp.zeros((EPISODES, 1))
             seen = jax.vmap(inputs)(states)[:, None]
             memory, (policy, _) = actor.apply(weights, seen, first, unused, unused, first, memory)
             states, feedback = jax.vmap(ENV.step)(keys, states, policy.logits[:, 0].argmax(-1))

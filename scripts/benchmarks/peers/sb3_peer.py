@@ -64,7 +64,8 @@ class Recommenders(VecEnv):
 def main() -> None:
     # A second thread only slows networks this small.
     torch.set_num_threads(1)
-    steps, width = SETTINGS["episodes"] * SPEC.horizon, SETTINGS["width"]
+    steps = SETTINGS["episodes"] * SPEC.horizon
+    width = SETTINGS["width"]
     model = RecurrentPPO(
         "MlpLstmPolicy",
         Recommenders(),
@@ -85,7 +86,9 @@ def main() -> None:
         return steps
 
     def evaluate() -> float:
-        (states, keys), memory, total = evaluation_episodes(), None, 0.0
+        states, keys = evaluation_episodes()
+        memory = None
+        total = 0.0
         seen = look(states)
         for step_keys in keys:
             actions, memory = model.predict(np.array(seen), memory, deterministic=True)

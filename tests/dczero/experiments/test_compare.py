@@ -1,6 +1,5 @@
 """`dczero compare`, on made-up returns whose truth is known. `test_tune.py` compares a real run."""
 
-import dataclasses
 import json
 import shlex
 from pathlib import Path
@@ -10,13 +9,19 @@ import pandas as pd
 import pytest
 import scipy.stats
 
+import dczero
 from dczero.cli.main import main
-from dczero.experiments.compare.across_tasks import interquartile_mean, probability_of_improvement
-from dczero.experiments.compare.differences import difference_table, holm, pair_up
-from dczero.experiments.compare.entries import Entry, episode_names
-from dczero.experiments.compare.labels import labelled_entries
-from dczero.experiments.compare.played import Played, Task
-from dczero.experiments.compare.report import Comparison
+from dczero.experiments.results.comparison import Comparison
+from dczero.experiments.results.entries import Played, labelled_entries
+from dczero.experiments.results.statistics import (
+    Entry,
+    difference_table,
+    episode_names,
+    holm,
+    interquartile_mean,
+    pair_up,
+    probability_of_improvement,
+)
 from envs import InputError
 from tests.manual import examples
 
@@ -119,26 +124,28 @@ def test_the_bootstrap_covers_the_truth():
     assert (np.mean(covered, 0) > 0.9).all() and (np.mean(covered, 0) < 0.995).all()
 
 
-def played(folder, seeds="0", random=(1, 2), env=(), **settings):
-    own = dataclasses.replace(entry(np.ones((len(seeds), 2)), "dczero"), seeds=tuple(seeds), source=folder)
-    task = Task("attraction", {"env.alpha": None, "env.seed": 0} | dict(env), {"random": np.array(random)})
-    return Played(own, task, {"width": 1} | settings, named_as=folder)
+def played(folder, seeds="0", model="first", **settings):
+    settings = {"agent": "dczero", "env.seed": 0, "width": 1} | settings
+    by_seed = {int(seed): pd.Series([1.0, 2.0], episode_names(2)) for seed in seeds}
+    return Played(folder, settings, by_seed, {"env.model": model}, "attraction", None, is_named=True)
 
 
 def test_runs_are_pooled_labelled_and_kept_apart_by_environment():
     def labels(*runs):
         return [(each.task, each.agent, each.seeds) for each in labelled_entries(runs)]
 
-    assert labels(played("x", "01"), played("y", "12", env={"env.alpha": 0.99}), played("z", width=2)) == [
+    assert labels(played("x", "01"), played("y", "12"), played("z", width=2)) == [
         ("attraction", "dczero width=1", ("0", "1", "2")),
         ("attraction", "z", ("0",)),
     ]
     assert [agent for _, agent, _ in labels(played("x"), played("copy"))] == ["x", "copy"]
-    for other, name in (played("y", env={"env.seed": 1}), "env.seed=1"), (played("y", random=(1, 3)), "#2"):
+    others = {"env.seed=1": played("y", **{"env.seed": 1}), "env.version=2": played("y", model="edited")}
+    for name, other in others.items():
         with pytest.raises(InputError, match=f"different environments.* y is on attraction {name}"):
             Comparison.of(labelled_entries([played("x"), other]))
 
 
+@pytest.mark.slow
 def test_the_manuals_commands(compare):
     study, outside = (shlex.split(line)[2:] for line in examples("experiments.md", "Comparing", "sh"))
     (difference,) = compare(*outside)["differences"]
@@ -155,6 +162,24 @@ def test_the_manuals_commands(compare):
         pd.testing.assert_frame_equal(pd.DataFrame(again[name]), pd.DataFrame(found[name]))
     compare("theirs.csv")
     assert not list(Path("runs/compare").glob("iqm.*"))
+
+
+def test_the_library_gives_what_the_command_prints_and_writes_only_if_asked(compare):
+    Path("one.csv").write_text("seed,return\n0,1\n1,2\n")
+    found = dczero.compare({"first": "one.csv", "second": Path("one.csv")}, baseline="first")
+    assert [(row["a"], row["b"], row["mean"]) for row in found["differences"]] == [("second", "first", 0)]
+    assert not Path("runs").exists()
+    assert dczero.compare("theirs.csv", out="tables") == compare("theirs.csv")
+    assert Path("tables/differences.csv").read_text() == Path("runs/compare/differences.csv").read_text()
+    with pytest.raises(InputError, match="no such file"):
+        dczero.compare(["theirs.csv", "missing"])
+
+
+def test_a_study_on_other_peoples_tasks_is_compared_by_its_seeds_returns(compare):
+    Path("zero.csv").write_text("task,seed,return\ncatch (mean return),0,0\ncatch (mean return),1,0\n")
+    (difference,) = compare(str(ROOT / "docs/results/outside"), "zero.csv", "--baseline=zero")["differences"]
+    shipped = pd.read_csv(ROOT / "docs/results/outside/scores.csv", index_col="task")
+    assert difference["mean"] == pytest.approx(shipped["return"]["catch"], abs=1e-3)
 
 
 def test_a_table_as_a_spreadsheet_saves_it_gives_the_same(compare):

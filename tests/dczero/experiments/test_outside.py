@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from dczero.cli.main import main
-from dczero.experiments.outside.tasks import TASKS
+from dczero.experiments.studies.outside_tasks import TASKS
 from dczero.host.batch import Batch
 from dczero.keys import Stream
 from dczero.runs.comparison import reference_returns
@@ -17,6 +17,7 @@ from envs.outside.interest import interest_evolution
 from envs.outside.satisfaction import long_term_satisfaction
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("port", "figures"),
     [
@@ -64,6 +65,7 @@ def test_sardine_pays_as_the_original_and_shows_its_embeddings(make, task):
     )
 
 
+@pytest.mark.slow
 def test_an_agent_trains_on_a_task_of_each_source(tmp_path, capsys):
     tasks = ["satisfaction_0.2", "single_item_bored", "RepeatPreviousEasy", "memory-chain-5"]
     asked = [word for task in tasks for word in ("--task", task)]
@@ -72,7 +74,7 @@ def test_an_agent_trains_on_a_task_of_each_source(tmp_path, capsys):
         == 0
     )
     scores = pd.read_csv(tmp_path / "scores.csv", index_col="source")
-    assert scores.published.to_dict() == {"RecSim": 1317, "SARDINE": 50.8, "POPGym": 1, "gymnax": 1}
+    assert scores.published.to_dict() == {"RecSim": 1317, "SARDINE": 75.6, "POPGym": 1, "gymnax": 1}
     assert scores.steps.to_dict() == {"RecSim": 960, "SARDINE": 1600, "POPGym": 816, "gymnax": 288}
     assert scores.published_steps["POPGym"] == 15e6 and scores.random["POPGym"] == pytest.approx(
         -0.5, abs=0.1

@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 
 from dczero.cli.main import main
-from dczero.experiments.regret.curves import kept_episodes
-from dczero.figures.regret_curve import Curve
+from dczero.experiments.figures.regret import Curve
+from dczero.experiments.regret.experiment import kept_episodes
 from envs import load_model
 
 SMALL = ["episodes=600", "seeds=4", "env.horizon=3", "env.temperature=1"]
@@ -28,6 +28,7 @@ def test_solve(capsys):
     assert bounds["lower"] <= 81.0227 <= bounds["upper"] < bounds["optimistic"]
 
 
+@pytest.mark.slow
 def test_regret_writes_its_table_adds_agents_and_keeps_results(tmp_path, capsys):
     model, out = tmp_path / "$my$ model.json", tmp_path / "out"
     model.write_text(json.dumps(load_model("engagement").to_document()))

@@ -51,20 +51,8 @@ def regret(capsys):
     return run
 
 
-@pytest.fixture(params=[1, 2], ids=["format_1", "format_2"])
-def finished(request, regret):
-    """Each agent's regret in a finished folder."""
-    if request.param == 1:
-        shutil.copytree(RELEASE_1 / "regret", OUT)
-    return regret()[1]
-
-
 def contents():
     return {path.name: path.read_bytes() for path in OUT.iterdir()}
-
-
-def cut(path, lines):
-    path.write_text("".join(path.read_text().splitlines(keepends=True)[:lines]))
 
 
 def test_the_folder_of_release_1_is_finished_plots_and_takes_another_agent(regret, capsys):
@@ -85,49 +73,17 @@ def test_the_folder_of_release_1_is_finished_plots_and_takes_another_agent(regre
     assert final["ucbvi"] == pytest.approx(released["agents"]["ucbvi"]["regret"])
 
 
-def test_a_cut_table_is_kept_and_rebuilt_but_never_with_fewer_agents(finished, regret):
-    cut(OUT / "regret.csv", 51)
-    damaged = contents()
-    status, _, message = regret("agents=ucbvi")
-    assert status == 2 and "regret.csv is damaged" in message and '["ucbvi", "greedy"]' in message
-    assert main(["plot", "regret"]) == 2 and contents() == damaged
-    status, figures, message = regret()
-    assert figures == pytest.approx(finished, rel=1e-4) and "every agent runs again" in message
-    assert (OUT / "regret.damaged-1.csv").read_bytes() == damaged["regret.csv"]
-
-
-def test_a_deleted_table_is_rebuilt(finished, regret):
-    (OUT / "regret.csv").unlink()
-    _, figures, message = regret()
-    assert figures == pytest.approx(finished, rel=1e-4) and "regret.csv is missing" in message
-
-
-def test_a_lost_model_is_rebuilt(finished, regret):
-    model = (OUT / "model.json").read_text()
-    (OUT / "model.json").write_text(model[:40])
-    _, figures, message = regret()
-    assert figures == finished and "Rebuilt" in message and "to go" not in message
-    assert (OUT / "model.json").read_text() == model
-
-
-@pytest.mark.parametrize("lose", [lambda: cut(OUT / "config.yaml", 24), (OUT / "config.yaml").unlink])
-def test_without_its_config_a_folder_gives_no_other_config_its_results(finished, regret, lose):
-    config, has_copy = (OUT / "config.yaml").read_text(), "copies" in (OUT / "dczero.json").read_text()
-    lose()
-    assert regret("env.alpha=0.5")[0] == 2
-    status, figures, message = regret()
-    assert "config.yaml" in message
-    if has_copy:
-        assert figures == finished and (OUT / "config.yaml").read_text() == config
-    else:
-        assert status == 2
-
-
-def test_an_edited_number_is_noticed(regret):
-    first = regret("agents=ucbvi")[1]
-    table = pd.read_csv(OUT / "regret.csv")
-    table.assign(regret=table.regret / 2).to_csv(OUT / "regret.csv", index=False)
-    assert regret("agents=ucbvi")[1] == first
+def test_a_changed_file_or_config_is_refused_and_nothing_is_lost(regret):
+    assert regret("agents=ucbvi")[0] == 0
+    whole = contents()
+    status, _, message = regret("env.alpha=0.5")
+    assert status == 2 and "differ in env.alpha" in message
+    for name in "regret.csv", "config.yaml", "model.json":
+        (OUT / name).write_bytes(whole[name].replace(b"0", b"1"))
+        damaged = contents()
+        status, _, message = regret()
+        assert status == 2 and f"{name} is damaged" in message and contents() == damaged
+        (OUT / name).write_bytes(whole[name])
 
 
 def test_each_agent_is_a_cell(regret, capsys):
@@ -164,7 +120,7 @@ def test_a_learner_is_not_mixed_with_edits_of_a_module_that_it_imports(regret):
     assert regret("agents=helped.py:Mine")[0] == 0
     Path("helper.py").write_text("RATE = 2")
     status, _, message = regret("agents=helped.py:Mine")
-    assert status == 2 and "imports has changed" in message
+    assert status == 2 and "has changed" in message
 
 
 @pytest.mark.parametrize(
@@ -192,10 +148,7 @@ def test_a_sweep_of_regret_fills_ordinary_folders_and_plots_them(monkeypatch, ca
     fixed = ["regret", "env.horizon=3", "episodes=40", "seeds=2", "agents=ucbvi,greedy"]
     command = ["sweep", *fixed, "env.alpha=0.5,0.9", "--out", "grid"]
     assert main(command) == 0 and capsys.readouterr().out.count("finished") == 2
-    cut(Path("grid/env.alpha=0.5/regret.csv"), 9)
-    assert main([*command, "--list"]) == 0
-    assert [line.split()[1] for line in capsys.readouterr().out.splitlines()] == ["started", "finished"]
-    assert main(command) == 0 and main([*command, "episodes=50"]) == 1
+    assert main([*command, "episodes=50"]) == 1
 
     assert main(["plot", "grid"]) == 0 and Path("grid/regret.png").is_file()
     plotted = pd.read_csv("grid/regret.csv").query("episode == 40").set_index(["env.alpha", "agent"])["mean"]

@@ -12,8 +12,6 @@ from envs import InputError
 
 
 class Noted(Cell):
-    in_process = False
-
     def __init__(self, name, ran, work=lambda: None):
         self.name, self.ran, self.work = name, ran, work
 
@@ -25,21 +23,26 @@ class Noted(Cell):
         self.ran.append(self.name)
 
 
-class Needing(Noted):
-    needs = ()
-
-
-def test_a_cell_runs_after_those_that_it_needs_and_not_if_one_fails(tmp_path):
+def test_a_cell_that_is_not_ready_is_left_waiting(tmp_path):
     ran = []
-    cells = [Needing("a", ran), Needing("b", ran), Noted("c", ran), Noted("d", ran, lambda: fail(OSError()))]
-    cells[0].needs, cells[1].needs = cells[2:3], cells[2:]
+    cells = [Noted(name, ran) for name in "abc"]
+    cells[1].is_ready = lambda: "a" in ran
+    cells[2].is_ready = lambda: "z" in ran
     run_cells(states := survey(cells), tmp_path)
-    assert ran == ["c", "a"] and [each.status for each in states] == [
-        "finished",
-        "waiting",
-        "finished",
-        "failed",
-    ]
+    assert ran == ["a", "b"] and states[2].status == "waiting"
+
+
+def test_as_many_cells_run_at_once_as_there_are_threads(tmp_path):
+    ran, running, most = [], set(), []
+    pair = threading.Barrier(2, timeout=30)
+
+    def meet():
+        running.add(threading.get_ident())
+        pair.wait()
+        most.append(len(running))
+
+    run_cells(survey([Noted(name, ran, meet) for name in "abcd"]), tmp_path, threads=2)
+    assert sorted(ran) == list("abcd") and max(most) == 2
 
 
 def fail(error):
@@ -66,7 +69,6 @@ def test_a_cell_that_another_process_finished_meanwhile_does_not_run_again(tmp_p
 def test_a_signal_stops_the_cell_and_those_after_it(tmp_path, number):
     ran, handler = [], signal.getsignal(number)
     cells = [Noted("a", ran), Noted("b", ran, lambda: signal.raise_signal(number)), Noted("c", ran)]
-    cells[1].in_process = True
     with pytest.raises(Stopped) as stop:
         run_cells(survey(cells), tmp_path)
     assert (ran, stop.value.signal_number, signal.getsignal(number)) == (["a"], number, handler)
@@ -79,7 +81,6 @@ def test_a_signal_that_a_cell_swallows_stops_those_after_it(tmp_path):
 
     ran = []
     cells = [Noted("a", ran, swallow), Noted("b", ran)]
-    cells[0].in_process = True
     with pytest.raises(Stopped):
         run_cells(survey(cells), tmp_path)
     assert ran == ["a"]
@@ -90,5 +91,5 @@ def test_a_cell_in_another_process_is_told_to_stop(tmp_path):
     cells = [Noted("a", ran, lambda: (signal.raise_signal(signal.SIGTERM), told.wait(30))), Noted("b", ran)]
     cells[0].stop = told.set
     with pytest.raises(Stopped):
-        run_cells(survey(cells), tmp_path)
+        run_cells(survey(cells), tmp_path, threads=1)
     assert told.is_set() and "b" not in ran

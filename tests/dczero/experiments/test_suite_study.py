@@ -1,5 +1,6 @@
 """`dczero reproduce suite`."""
 
+import dataclasses
 import json
 
 import numpy as np
@@ -7,10 +8,9 @@ import pandas as pd
 import pytest
 
 from dczero.cli.main import main
-from dczero.experiments.entrants import Entrant
-from dczero.experiments.study_folder import StudyFolder
-from dczero.experiments.suite.scores import score_test
-from dczero.experiments.suite.study import suite_study
+from dczero.experiments.studies.study import Measured, StudyFolder
+from dczero.experiments.studies.task_reports import score_test
+from dczero.experiments.studies.tasks import TABLES, Entrant
 from envs import suite
 from envs.suite import TASKS
 
@@ -44,8 +44,10 @@ def test_a_users_agent_is_scored_and_joins_the_others(tmp_path, capsys):
     assert [each.name for each in out.glob("*.png")] == ["suite.png"]
 
     folder = StudyFolder(out, "suite", "smoke")
-    (record,) = folder.results.finished.values()
-    folder.add("plain-ppo", record | {"task": "plain", "label": "=PPO", "seed_scores": [0.5, None]}, {})
+    (record,) = folder.results().finished.values()
+    folder.add(
+        "plain-ppo", Measured(record | {"task": "plain", "label": "=PPO", "seed_scores": [0.5, None]}, {})
+    )
     assert main([*command, str(out)]) == 0
     assert pd.read_csv(out / "scores.csv").agent.tolist() == ["'=PPO", row["agent"]]
     assert main([*command, str(tmp_path / "next"), "--reuse", str(out)]) == 0
@@ -79,7 +81,11 @@ def test_a_wrong_choice_is_refused_before_anything_is_written(arguments, message
 
 def test_a_variant_runs_on_its_own_tasks_with_its_own_overrides(tmp_path):
     entrants = Entrant.of_agent("dczero"), Entrant("brief", "brief", ("steps=9600",), ("novelty",))
-    cells = suite_study(entrants, print, ["novelty", "tutor"]).cells(StudyFolder(tmp_path, "v", "laptop"))
+    cells = (
+        dataclasses.replace(TABLES["suite"], entrants=entrants, tasks=["novelty", "tutor"])
+        .study()
+        .cells(StudyFolder(tmp_path, "v", "laptop"))
+    )
     steps = {cell.name: cell.plan.config.steps for cell in cells}
     assert steps == {"novelty-dczero": 96_000, "novelty-brief": 9600, "tutor-dczero": 96_000}
     assert {cell.plan.config.seeds for cell in cells} == {(100, 101, 102)}

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import optuna
 import pandas as pd
 import pytest
 import yaml
@@ -16,12 +17,11 @@ from dczero.cli.main import main
 from dczero.config.loading import changed_keys, load_config
 from dczero.config.train import AGENTS, TrainConfig
 from dczero.config.tune import load_tuning
-from dczero.experiments import runner
-from dczero.experiments.tune import measurement, report
+from dczero.experiments.figures.tuning import draw_tuning
+from dczero.experiments.results.pools import find_folders
+from dczero.experiments.tune import report, search
 from dczero.experiments.tune.plans import make_plans
-from dczero.figures.tuning import draw_tuning
 from dczero.runs import env_building
-from dczero.runs.groups import find_folders
 from dczero.runs.terminal import Diverged
 from tests.manual import examples
 
@@ -55,7 +55,7 @@ class Training(list):
 
 @pytest.fixture
 def trained(monkeypatch):
-    monkeypatch.setattr(measurement, "trained_returns", training := Training())
+    monkeypatch.setattr(search, "trained_returns", training := Training())
     monkeypatch.setattr(env_building, "build_env", lambda config, source: None)
     for name in "draw_tuning", "save_figure":
         monkeypatch.setattr(report, name, lambda *arguments: None)
@@ -116,7 +116,7 @@ def test_a_search_ends_alike_if_killed_extended_or_shared_out(trained, capsys, m
     ]
     trained.clear()
     assert tune(SPACE, "--cell", "5", out="array") == 0 and len(trained) == 1
-    monkeypatch.setattr(runner, "WAITING_SECONDS", 0.01)
+    monkeypatch.setattr(search, "WAITING_SECONDS", 0.01)
     # Redirecting the output is not safe between threads.
     monkeypatch.setattr("sys.stdout", sys.stderr)
     with ThreadPoolExecutor(4) as jobs:
@@ -163,6 +163,21 @@ def test_a_changed_search_is_refused_and_loses_nothing(trained, capsys):
     assert main(["compare", "out"]) == 2 and results("out") == before
 
 
+def test_optuna_opens_the_journal_and_a_damaged_one_is_refused(trained, capsys):
+    assert tune(SPACE, "tune.space.agent.discount={low: 0.9, high: 0.999, scale: near_one}", trials=8) == 0
+    table = pd.read_csv("out/trials.csv")
+    storage = optuna.storages.JournalStorage(optuna.storages.journal.JournalFileBackend("out/journal.log"))
+    best = optuna.load_study(study_name="dczero", storage=storage).best_trial
+    row = table.loc[table.score.idxmax()]
+    assert best.value == pytest.approx(row.score)
+    assert best.params == pytest.approx({RATE: row[RATE], "1 - agent.discount": 1 - row["agent.discount"]})
+    assert len(optuna.load_study(study_name="dczero reruns", storage=storage).trials) == 3
+
+    assert tune(SPACE, out="cut", trials=3) == 0
+    Path("cut/journal.log").write_bytes(Path("cut/journal.log").read_bytes()[9:])
+    assert tune(SPACE, out="cut", trials=3) == 2 and "journal.log is damaged" in capsys.readouterr().err
+
+
 def test_a_small_space_is_tried_whole_before_anything_is_repeated(trained):
     rates = [0.00001, 0.0001, 0.001, 0.003, 0.01, 0.03]
     assert tune(f"tune.space.{RATE}={rates}", f"{RATE}=0.003", trials=6) == 0
@@ -175,7 +190,7 @@ def test_running_out_of_memory_is_no_result(trained, capsys):
 
     trained.score = exhausted
     assert tune(SPACE, trials=2) != 0 and "ran out of memory" in capsys.readouterr().err
-    assert not list(Path("out/outcomes").iterdir())
+    assert not Path("out/journal.log").exists()
 
 
 def test_a_diverged_trial_does_not_flatten_the_picture():
@@ -243,14 +258,14 @@ def test_the_manuals_space_gives_each_key_its_kind_of_value(trained):
 
 def test_the_manuals_commands_tune_train_and_compare(monkeypatch, capsys):
     monkeypatch.setattr("dczero.runs.recorder.draw_learning_curve", lambda *arguments: None)
-    search, train = (
+    tuning, train = (
         shlex.split(line)[1:] for line in examples("experiments.md", "Tuning", "sh")[0].splitlines()
     )
-    assert main(search) == 0 and Path("runs/search/tuning.png").read_bytes().startswith(b"\x89PNG")
+    assert main(tuning) == 0 and Path("runs/search/tuning.png").read_bytes().startswith(b"\x89PNG")
     assert pd.read_csv("runs/search/trials.csv").score.notna().all()
     (trial,) = Path("runs/search/runs").glob("*-trial-1/*")
     assert main(["evaluate", str(trial), "--episodes", "16"]) == 0
-    assert find_folders([Path("runs")], "train") == [[]]
+    assert not list(find_folders(Path("runs"), ["train"]))
     Path("elsewhere").mkdir()
     monkeypatch.chdir("elsewhere")
     assert main([word.replace("runs/", "../runs/") for word in train]) == 0

@@ -5,17 +5,18 @@ import pandas as pd
 import pytest
 import scipy.stats
 
-from dczero.experiments.study_folder import Results
-from dczero.experiments.training import figure2, recurrence
-from dczero.experiments.training.plans import SIZES
-from dczero.experiments.training.scores import Scores
-from dczero.experiments.training.verdicts import (
+from dczero.experiments.studies.paper_plans import SIZES, figure2
+from dczero.experiments.studies.study import Results
+from dczero.experiments.studies.verdicts import (
     FAILS,
     HOLDS,
     UNDECIDED,
+    Scores,
     is_above_zero,
     is_within,
     judge_claims,
+    judge_recurrence,
+    winner,
 )
 from dczero.intervals import Estimate, contrast
 
@@ -61,7 +62,7 @@ def the_other_way_round(cell):
 def test_every_claim_can_hold_and_can_fail(mean, verdict):
     records, episodes = {}, []
     size, random = SIZES["laptop"], np.random.default_rng(0)
-    for cell in (cells := figure2.plan(size)):
+    for cell in (cells := figure2(size)):
         returns = pd.DataFrame(np.array([[0], [100], *[[mean(cell)]] * 3]) + random.normal(0, 0.3, (5, 16)))
         policies = ["random", "myopic", "agent", "agent", "agent"]
         episodes.append(returns.rename(columns=str).assign(cell=cell.name, policy=policies))
@@ -73,7 +74,7 @@ def test_every_claim_can_hold_and_can_fail(mean, verdict):
 
 def test_who_wins():
     leads = [(3, 1), (-3, 1), (0.3, 0.1), (-0.3, 0.1), (1, 3), (1, 5), (30, 40)]
-    winners = [recurrence.winner(Estimate(*lead), span=100) for lead in leads]
+    winners = [winner(Estimate(*lead), span=100) for lead in leads]
     assert winners == ["model", "network", "tie", "tie", "tie", UNDECIDED, UNDECIDED]
 
 
@@ -84,7 +85,7 @@ def test_the_sixth_verdict_finds_where_the_network_catches_up():
         return 90 if cell.contender == "dczero" and cell.config.env.dynamics else 60
 
     records, episodes, curves, random = {}, [], [], np.random.default_rng(0)
-    for cell in (cells := figure2.plan(SIZES["laptop"])):
+    for cell in (cells := figure2(SIZES["laptop"])):
         returns = np.array([[0], [100], *[[mean(cell, 320)]] * 5]) + random.normal(0, 0.1, size=(7, 16))
         policies = ["random", "myopic", *["agent"] * 5]
         episodes.append(pd.DataFrame(returns).rename(columns=str).assign(cell=cell.name, policy=policies))
@@ -98,7 +99,7 @@ def test_the_sixth_verdict_finds_where_the_network_catches_up():
         "episodes": pd.concat(episodes, ignore_index=True),
         "curves": pd.DataFrame(curves, columns=["cell", "seed", "step", "eval_return"]),
     }
-    table = recurrence.judge(Scores(Results(records, tables), cells))
+    table = judge_recurrence(Scores(Results(records, tables), cells))
     assert set(table.query("model == 'wrong'").setting) == {"novelty-0.99", "two_memories", "not_logistic"}
     assert table.groupby(["setting", "agent"]).ngroups == 10
     for (_, _, model), rows in table.groupby(["setting", "agent", "model"]):

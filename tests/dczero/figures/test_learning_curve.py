@@ -1,6 +1,6 @@
 from dczero.config.train import AgentConfig
+from dczero.experiments.figures.regret import learner_looks
 from dczero.figures import learning_curve
-from dczero.figures.regret import learner_looks
 from dczero.figures.style import new_figure
 
 

@@ -34,12 +34,7 @@ def test_one_file_imports_legacy():
         if not file.startswith("dczero/legacy/")
         and any(name.startswith("dczero.legacy") for _, name in pairs)
     }
-    of_experiments = {
-        "dczero/experiments/regret/folder.py",
-        "dczero/experiments/study_folder.py",
-        "dczero/experiments/training/study.py",
-    }
-    assert importers - of_experiments == {"dczero/runs/run_folder.py"}
+    assert importers == {"dczero/runs/run_folder.py"}
 
 
 def test_a_frozen_agent_imports_no_live_layer():

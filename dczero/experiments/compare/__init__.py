@@ -1,1 +1,0 @@
-"""`dczero compare`: from runs, studies and outside returns to tables of differences."""

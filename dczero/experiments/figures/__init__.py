@@ -1,0 +1,1 @@
+"""The figures and tables of experiments, in the style of `dczero.figures`."""

@@ -1,1 +1,0 @@
-"""`dczero reproduce outside`: any agent on other people's tasks, beside their figures."""

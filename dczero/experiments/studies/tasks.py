@@ -1,0 +1,176 @@
+"""`suite`, `parts` and `outside`: three tables of tasks, on each of which some agents are scored."""
+
+import dataclasses
+import math
+import zlib
+from collections.abc import Callable, Sequence
+
+from dczero.config.train import AGENTS, agent_name
+from dczero.experiments.studies import outside_tasks, task_reports
+from dczero.experiments.studies.paper_plans import CONTENDERS, SIZES
+from dczero.experiments.studies.study import Study, StudyFolder
+from dczero.experiments.studies.training import RunCell, RunPlan
+from dczero.figures.style import short_address
+from envs.errors import InputError
+from envs.suite import catalogue
+
+FIRST_SEED = 100  # the shipped agents were tuned on seeds below 10
+SEEDS = {"smoke": 2, "laptop": 3, "full": 10}
+FULL_TEST = 4  # times the task's own test episodes, at the size `full`
+SUITE_STEPS = 96_000
+_BATCH = 16  # episodes that `default` plays at once
+_OUTSIDE_SMOKE = "steps=256", "evaluation.episodes=8", "learner.replay_ratio=0.1", "compiler.quick=true"
+_LABELS = {name: each.label for name, each in CONTENDERS.items()} | {"slateq": "SlateQ"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Entrant:
+    """The config `default` with some overrides."""
+
+    name: str  # in the names of cells and folders
+    label: str
+    overrides: tuple[str, ...]
+    tasks: tuple[str, ...] | None = None  # unset: all of the table's
+
+    @classmethod
+    def of_agent(cls, text: str) -> "Entrant":
+        """From `default`, a shipped agent's name, or `path.py:Class`."""
+        if text.strip().lower() == "default":
+            return cls("default", "default", ())
+        try:
+            agent = agent_name(text)
+        except ValueError as error:
+            raise InputError(f"--agent {error}, got {text[:80]!r}") from None
+        overrides = (f"agent.name={agent}",)
+        if agent in AGENTS:
+            return cls(agent, _LABELS[agent], overrides)
+        name = f"{agent.rpartition(':')[2]}-{zlib.crc32(ascii(agent).encode()):08x}"
+        return cls(name, short_address(agent), overrides)
+
+
+@dataclasses.dataclass(frozen=True)
+class TaskTable:
+    tasks: Sequence[str]
+    entrants: Sequence[Entrant]
+    plan: Callable[[str, Entrant, str], RunPlan]  # from a task's name as typed, an entrant and the size
+    report: Callable[[StudyFolder], None]  # of every cell in the folder, so that further ones join it
+
+    def study(self, agents: Sequence[str] = (), tasks: Sequence[str] = ()) -> Study:
+        """Of the agents and the tasks that are named, or else of the table's own."""
+        own = {entrant.name: entrant for entrant in self.entrants}
+        entrants = [own.get(text) or Entrant.of_agent(text) for text in agents] or self.entrants
+
+        def cells(folder: StudyFolder) -> list[RunCell]:
+            plans = {}
+            for task in tasks or self.tasks:
+                for entrant in entrants:
+                    plan = self.plan(task, entrant, folder.size)
+                    if entrant.tasks is None or plan.setting in entrant.tasks:
+                        plans[plan.name] = plan
+            if not plans:
+                raise InputError("this experiment scores no such --agent on any such --task")
+            chosen = list(plans.values())
+            if folder.size == "smoke" and not tasks and self.plan is _suite_plan:
+                chosen = _on_one_task(chosen)
+            return [RunCell(folder, plan) for plan in chosen]
+
+        return Study(cells, self.report)
+
+
+def _suite_plan(name: str, entrant: Entrant, size: str) -> RunPlan:
+    """An entrant may override the budget, but not at the smoke size."""
+    task = catalogue.find_task(name)
+    episodes = {"smoke": 32, "laptop": task.test_episodes, "full": FULL_TEST * task.test_episodes}[size]
+    # An eighth of the test, in whole batches: evaluations on the way cost as much as playing does.
+    monitored = _BATCH * math.ceil(episodes / 8 / _BATCH)
+    budget = (
+        f"steps={SUITE_STEPS}",
+        f"evaluation.every={SUITE_STEPS // 4}",
+        f"evaluation.episodes={monitored}",
+    )
+    arguments = "default", *task.settings, _seeds(size), *budget, *entrant.overrides
+    if size == "smoke":
+        # Only MovieLens has long episodes, and the horizon of some other tasks cannot be set.
+        tiny = SIZES["smoke"].overrides
+        arguments += tuple(each for each in tiny if task.is_movielens or not each.startswith("env."))
+    return RunPlan(task.name, entrant.name, entrant.label, arguments, episodes, task_reports.keep_scores)
+
+
+def _outside_plan(name: str, entrant: Entrant, size: str) -> RunPlan:
+    task = outside_tasks.find_task(name)
+    episodes = {"smoke": 16, "laptop": task.test_episodes, "full": FULL_TEST * task.test_episodes}[size]
+    budget = f"steps={task.steps}", f"evaluation.every={task.steps // 10}", "evaluation.episodes=32"
+    arguments = "default", *task.settings, _seeds(size), *budget, *entrant.overrides
+    if size == "smoke":
+        arguments += _OUTSIDE_SMOKE
+    return RunPlan(task.name, entrant.name, entrant.label, arguments, episodes, task_reports.keep_means)
+
+
+def _seeds(size: str) -> str:
+    return f"seeds=[{','.join(str(FIRST_SEED + place) for place in range(SEEDS[size]))}]"
+
+
+def _on_one_task(plans: list[RunPlan]) -> list[RunPlan]:
+    """Compiling for all would take most of an hour. Short episodes of MovieLens have no gap."""
+    kept = min((plan.setting for plan in plans), key=lambda name: catalogue.TASKS[name].is_movielens)
+    return [plan for plan in plans if plan.setting == kept]
+
+
+def _without(part: str, override: str, *tasks: str) -> Entrant:
+    """`default` without one of its parts, on tasks on which that should show."""
+    name = f"no_{part.split()[-1]}"
+    if set(tasks) <= set(_MOVIELENS):
+        return Entrant(f"{name}_32_users", f"without {part}", (override, _FEW_USERS), tasks)
+    return Entrant(name, f"without {part}", (override,), tasks)
+
+
+_ON_THE_SUITE = [
+    *map(Entrant.of_agent, ("dczero", "muzero", "gru_muzero", "ppo")),
+    Entrant("slateq", "SlateQ", ("agent.name=slateq",), ("shelf",)),
+]
+# MovieLens is played with few users, which is where a part can matter.
+_MOVIELENS = "attraction", "novelty"
+_FEW_USERS = "steps=9600"
+_SMALL_TASKS = "small_rewards", "large_input", "two_memories", "corridor", "deep_sea"
+_TEN_SEEDS = _seeds("full"), "evaluation.every=10000"
+_WHOLE = [
+    Entrant("dczero", "DCZero", ("agent.name=dczero",), _SMALL_TASKS),
+    Entrant("32_users", "DCZero, 32 users", (_FEW_USERS,), _MOVIELENS),
+]
+_FURTHER = [
+    Entrant("8_users", "DCZero, 8 users", ("steps=2400",), _MOVIELENS),
+    Entrant("10_seeds", "DCZero, ten seeds", _TEN_SEEDS, ("deep_sea",)),
+    Entrant("noise", "DCZero, ten seeds, noise", (*_TEN_SEEDS, "env.options.noise=5"), ("deep_sea",)),
+]
+# The tree takes no training of its own: `dczero evaluate --simulations 0` takes it away.
+_WITHOUT_A_PART = [
+    _without("units", "forecast.rescale=false", "small_rewards", "large_input"),
+    _without("several traces", "forecast.traces=1", "two_memories"),
+    _without("repeating", "forecast.repeats=false", "attraction"),
+    _without("trials", "forecast.imagine=false", *_MOVIELENS),
+    _without("reach", "forecast.counts=false", "corridor", "deep_sea"),
+    _without("optimism", "agent.optimism=0", "corridor", "deep_sea"),
+]
+
+
+def _labels(entrants: Sequence[Entrant]) -> list[str]:
+    return [entrant.label for entrant in entrants]
+
+
+TABLES = {
+    "suite": TaskTable(
+        list(catalogue.TASKS),
+        _ON_THE_SUITE,
+        _suite_plan,
+        lambda folder: task_reports.report_abilities(folder, _labels(_ON_THE_SUITE)),
+    ),
+    "parts": TaskTable(
+        [*_SMALL_TASKS, *_MOVIELENS],
+        [*_WHOLE, *_FURTHER, *_WITHOUT_A_PART],
+        _suite_plan,
+        lambda folder: task_reports.report_parts(folder, _labels(_WHOLE), _labels(_WITHOUT_A_PART)),
+    ),
+    "outside": TaskTable(
+        list(outside_tasks.TASKS), [Entrant.of_agent("default")], _outside_plan, task_reports.report_outside
+    ),
+}

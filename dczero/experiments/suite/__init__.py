@@ -1,1 +1,0 @@
-"""Studies that score agents on the tasks of `envs.suite`."""

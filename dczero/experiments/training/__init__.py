@@ -1,1 +1,0 @@
-"""The studies of `dczero reproduce` that train agents: figure2, ablations and extensions."""
