@@ -61,8 +61,9 @@ def first_plan(run):
 
 def assert_rows(metrics, expected):
     """The losses depend on every weight, on the optimiser's moments and on the replay."""
+    expected = pd.DataFrame(expected)
     last = metrics.tail(len(expected)).reset_index(drop=True)
-    pd.testing.assert_frame_equal(last, pd.DataFrame(expected), check_dtype=False, rtol=2e-3, atol=1e-5)
+    pd.testing.assert_frame_equal(last, expected, check_dtype=False, rtol=2e-3, atol=1e-5)
 
 
 @pytest.mark.parametrize("release", EXPECTED)
