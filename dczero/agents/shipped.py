@@ -6,7 +6,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from dczero.agent import Agent
+from dczero.agents.config import AGENTS
 from dczero.agents.default.agent import DefaultAgent
+from dczero.agents.default.config import DefaultConfig
 from dczero.agents.default.model import Fit
 from dczero.agents.muzero.agent import MuZeroAgent
 from dczero.agents.muzero.dczero import DCZero
@@ -19,7 +21,6 @@ from dczero.agents.ppo import PPO
 from dczero.agents.slates.agent import SlateAgent
 from dczero.agents.slates.slateq import SlateQ
 from dczero.config.section import as_keywords
-from dczero.config.train import AGENTS, TrainConfig
 from dczero.templates import SPEC_NUMBERS, Template, spec_identity
 from envs.dcmdp import Spec
 from envs.errors import InputError
@@ -41,7 +42,7 @@ _OPEN_KEYS = (
 )
 
 
-def shipped_agent(config: TrainConfig, spec: Spec, fit: Fit | None = None) -> Agent:
+def shipped_agent(config: DefaultConfig, spec: Spec, fit: Fit | None = None) -> Agent:
     if config.agent.name == "slateq":
         return SlateQ(config, spec)
     if config.agent.forecasts:
@@ -56,7 +57,7 @@ def shipped_agent(config: TrainConfig, spec: Spec, fit: Fit | None = None) -> Ag
     return MuZeroAgent(LATENT_MODELS[config.agent.name].create(config, spec))
 
 
-def agent_template(agent: Agent, config: TrainConfig) -> Template[Agent]:
+def agent_template(agent: Agent, config: DefaultConfig) -> Template[Agent]:
     """`agent` is the one that `config` names. A user's, or an earlier release's, is compiled as it is."""
     if config.agent.name not in AGENTS or type(agent) not in (
         SlateQ,
@@ -87,7 +88,7 @@ def agent_template(agent: Agent, config: TrainConfig) -> Template[Agent]:
     return Template(agent, numbers, build, identity)
 
 
-def _ppo_settings(config: TrainConfig, spec: Spec) -> dict[str, Any]:
+def _ppo_settings(config: DefaultConfig, spec: Spec) -> dict[str, Any]:
     given = inspect.signature(PPO).bind(
         spec, **as_keywords("agent.options", config.agent.options, PPO, ["spec"])
     )
@@ -95,12 +96,12 @@ def _ppo_settings(config: TrainConfig, spec: Spec) -> dict[str, Any]:
     return {key: value for key, value in given.arguments.items() if key != "spec"}
 
 
-def _muzero_settings(config: TrainConfig) -> dict[str, Any]:
+def _muzero_settings(config: DefaultConfig) -> dict[str, Any]:
     sections = config.model_dump(include=_SECTIONS)
     return {f"{name}.{key}": value for name, section in sections.items() for key, value in section.items()}
 
 
-def _is_open(key: str, value: Any, config: TrainConfig) -> bool:
+def _is_open(key: str, value: Any, config: DefaultConfig) -> bool:
     if not isinstance(value, float):
         return False
     if config.agent.is_of_default:

@@ -7,13 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from dczero.agents.muzero.config import SearchConfig
 from dczero.agents.muzero.dczero import DCZero
 from dczero.agents.muzero.ensemble import Box
 from dczero.agents.muzero.model import AtRoot, EncodedSlate, Node
 from dczero.agents.muzero.networks.encoder import Tokens
 from dczero.agents.muzero.networks.prediction import UNAVAILABLE_LOGIT
 from dczero.agents.muzero.search import Root, decide
-from dczero.config.muzero import SearchConfig
 from dczero.config.train import AgentConfig, TrainConfig
 from dczero.slate import Slate
 from envs import Spec

@@ -10,6 +10,7 @@ from jax import Array
 
 from dczero.agent import Agent, Choice
 from dczero.agents.default import learning
+from dczero.agents.default.config import DefaultConfig
 from dczero.agents.default.descent import inherited
 from dczero.agents.default.lanes import split_batches
 from dczero.agents.default.model import UNAVAILABLE, Fit, Last, Past
@@ -19,7 +20,6 @@ from dczero.agents.default.replay import Episode
 from dczero.agents.default.rules import draw_from, rule_probs, rule_scores
 from dczero.agents.default.tree import LEAST_FORESIGHT, Node, State, expand, search
 from dczero.agents.default.units import View
-from dczero.config.train import TrainConfig
 from dczero.lengths import discounted_steps
 from dczero.slate import Slate, read_slate
 from dczero.trajectory import Trajectory, blank_episodes
@@ -35,7 +35,7 @@ class Memory(NamedTuple):
 
 
 class DefaultAgent(Agent):
-    def __init__(self, config: TrainConfig, spec: Spec, fit: Fit | None = None) -> None:
+    def __init__(self, config: DefaultConfig, spec: Spec, fit: Fit | None = None) -> None:
         super().__init__(spec)
         self.config, self.discount, self.fit = config, config.agent.discount, fit
         self.split_batches = split_batches(config)

@@ -9,8 +9,8 @@ import optax
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
+from dczero.agents.default.config import DefaultConfig
 from dczero.agents.muzero.descent import Moments
-from dczero.config.train import TrainConfig
 
 BATCH_STEPS = 256
 UPDATES = 4.0  # for each root of a real step, at a replay ratio of 1
@@ -19,7 +19,7 @@ LARGEST_GRADIENT, WEIGHT_DECAY, FULL_SPEED_UPDATES = 3.0, 0.01, 300
 AVERAGING, ENSEMBLE_AVERAGING = 0.004, 0.05  # the shares of an update in the weights that act
 
 
-def due(config: TrainConfig, steps: Array, per_root_step: float) -> Array:
+def due(config: DefaultConfig, steps: Array, per_root_step: float) -> Array:
     """How many are owed after so many steps. The first users teach the most, so it grows as a root."""
     steps = steps / config.forecast.lanes
     owed = config.learner.replay_ratio * per_root_step * jnp.sqrt(steps * (1 + steps / STEADY_STEPS))
@@ -27,7 +27,12 @@ def due(config: TrainConfig, steps: Array, per_root_step: float) -> Array:
 
 
 def descend(
-    config: TrainConfig, like: dict[str, Any], gradient: Array, networks: Array, mean: Array, moments: Moments
+    config: DefaultConfig,
+    like: dict[str, Any],
+    gradient: Array,
+    networks: Array,
+    mean: Array,
+    moments: Moments,
 ) -> tuple[Array, Array, Moments]:
     """A step of Adam. The networks and their running `mean` are vectors, made from a tree `like` this.
 

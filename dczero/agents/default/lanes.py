@@ -8,15 +8,15 @@ import jax.numpy as jnp
 from jax import Array
 
 from dczero.agent import BATCH_AXIS
-from dczero.config.train import TrainConfig
+from dczero.agents.default.config import DefaultConfig
 
 
-def split_batches(config: TrainConfig) -> dict[str, int]:
+def split_batches(config: DefaultConfig) -> dict[str, int]:
     """A single lane cannot be split, so each device then repeats it."""
     return {"forecast.lanes": config.forecast.lanes} if config.forecast.lanes > 1 else {}
 
 
-def each_lane(config: TrainConfig, draw: Callable[[Array, Array], Any], key: Array) -> Any:
+def each_lane(config: DefaultConfig, draw: Callable[[Array, Array], Any], key: Array) -> Any:
     """What `draw` makes of a key and a lane's number. Every array starts with [L]."""
     if (lanes := config.forecast.lanes) == 1:
         return jax.tree.map(lambda part: part[None], draw(key, jnp.int32(0)))

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple, Self
 import jax.numpy as jnp
 from jax import Array
 
+from dczero.agents.default.config import DefaultConfig
 from dczero.agents.default.model import Fit, Last, Model, Outputs, Past, Prediction, Situation, Usual
 from dczero.agents.default.optimism import Ensemble
 from dczero.agents.default.transitions import Transitions
 from dczero.agents.default.units import Units, View
-from dczero.config.train import TrainConfig
 from dczero.history.dense import Draws
 from dczero.history.memory import Memory
 from dczero.history.sigma import Traces
@@ -36,14 +36,14 @@ class Weights(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Parts:
-    config: TrainConfig
+    config: DefaultConfig
     spec: Spec
     model: Model
     ensemble: Ensemble | None  # unless optimism is 0
     transitions: Transitions | None  # only where a tree could help
 
     @classmethod
-    def create(cls, config: TrainConfig, spec: Spec, fit: Fit | None, seen: Observation) -> Self:
+    def create(cls, config: DefaultConfig, spec: Spec, fit: Fit | None, seen: Observation) -> Self:
         """Only the last axes of `seen`'s shapes count."""
         agent, width, kind = config.agent, config.network.width, MEMORIES[config.agent.name]
         spec = guessed_spec(config, spec)
@@ -87,7 +87,7 @@ class Parts:
         return past, situation, self.model.predict(heads, weights.trust, weights.usual, situation)
 
 
-def guessed_spec(config: TrainConfig, spec: Spec) -> Spec:
+def guessed_spec(config: DefaultConfig, spec: Spec) -> Spec:
     """With the α at which the first trace starts."""
     if config.agent.alpha is not None:
         return dataclasses.replace(spec, alpha=config.agent.alpha)

@@ -12,11 +12,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from dczero.agents.config import AgentConfig
+from dczero.agents.muzero.config import PaperConfig
 from dczero.agents.muzero.ensemble import Box, Ensemble, Members
 from dczero.agents.muzero.networks.encoder import PairEncoder, Tokens, attend
 from dczero.agents.muzero.networks.prediction import Predicted, Prediction, SlateChange
 from dczero.agents.muzero.networks.readers import StackMLP, StackTransformer
-from dczero.config.train import AgentConfig, TrainConfig
 from dczero.layers import output_layer
 from dczero.lengths import discounted_steps
 from dczero.slate import Item, Slate, describe_item, describe_pairs, pick
@@ -87,12 +88,12 @@ class AtRoot(NamedTuple):
 class LatentModel(nn.Module):
     """A subclass writes `follow` and `expand`. Call methods on `model.bound(weights)`."""
 
-    config: TrainConfig
+    config: PaperConfig
     spec: Spec  # as the agent is told it
     keeps_stack: ClassVar[bool] = False  # of the last `agent.history` observations
 
     @classmethod
-    def create(cls, config: TrainConfig, spec: Spec) -> Self:
+    def create(cls, config: PaperConfig, spec: Spec) -> Self:
         """The model for an environment with `spec`, of which it is told what `config` allows."""
         if config.agent.learn_alpha:
             # NaN, so that any use of either before `with_learnt_alpha` spoils the run and is noticed.

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import mctx
 from jax import Array
 
+from dczero.agents.muzero.config import SearchConfig
 from dczero.agents.muzero.model import Edge, Node
-from dczero.config.muzero import SearchConfig
 
 VISIT_OFFSET = 50.0  # Gumbel MuZero's c_visit
 

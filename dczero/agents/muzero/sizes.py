@@ -2,8 +2,8 @@
 
 import math
 
+from dczero.agents.muzero.config import PaperConfig
 from dczero.agents.muzero.model import LatentModel
-from dczero.config.train import TrainConfig
 
 NUMBERS_AT_ONCE = 2**25  # a batch that would hold more is worked through in parts
 
@@ -17,7 +17,7 @@ def unrolls_at_once(model: LatentModel) -> int:
     return max(1, NUMBERS_AT_ONCE // _unroll(model))
 
 
-def recalled_episodes(config: TrainConfig) -> int:
+def recalled_episodes(config: PaperConfig) -> int:
     """The most that an iteration learns from, so that a larger replay costs it no more time.
 
     They hold eight steps for each position that it draws, so few positions come twice.

@@ -14,6 +14,7 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from dczero.agent import Agent, Choice
+from dczero.agents.default.config import DefaultConfig
 from dczero.agents.default.descent import BATCH_STEPS, UPDATES, descend, due, early_share, inherited
 from dczero.agents.default.lanes import each_lane, over_lanes, split_batches
 from dczero.agents.default.parts import MEMORIES
@@ -22,7 +23,6 @@ from dczero.agents.default.rules import draw_from
 from dczero.agents.default.units import Units, View
 from dczero.agents.muzero.descent import Losses, Moments
 from dczero.agents.slates.model import Lane, SlateModel, Usual
-from dczero.config.train import TrainConfig
 from dczero.history.dense import Draws
 from dczero.history.memory import Digest, Memory, Moment, Remembered
 from dczero.history.scales import squash
@@ -83,7 +83,7 @@ class SlateAgent(Agent):
     model_kind = SlateModel
     losses: tuple[str, ...] = "logits", "reward", "below", "gain", "baseline"
 
-    def __init__(self, config: TrainConfig, spec: Spec) -> None:
+    def __init__(self, config: DefaultConfig, spec: Spec) -> None:
         super().__init__(spec)
         self.config, self.discount, width = config, config.agent.discount, config.network.width
         memory = Memory(spec, 2 * width, MEMORIES.get(config.agent.name, "rotations"))

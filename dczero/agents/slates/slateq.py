@@ -13,9 +13,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from dczero.agents.default.config import DefaultConfig
 from dczero.agents.slates.agent import SlateAgent
 from dczero.agents.slates.model import Lane, Scene, SlateModel, Usual, value_losses
-from dczero.config.train import TrainConfig
 from dczero.history.dense import Draws, dense, new_layer
 from envs.dcmdp import Spec
 from envs.errors import InputError
@@ -59,7 +59,7 @@ class SlateQ(SlateAgent):
     model_kind = ChoiceModel
     losses = "logits", "gain", "baseline"
 
-    def __init__(self, config: TrainConfig, spec: Spec) -> None:
+    def __init__(self, config: DefaultConfig, spec: Spec) -> None:
         if spec.slate_size == 1 or spec.num_contexts == 1:
             raise InputError(
                 "slateq needs slates of at least 2, and responses that tell which item was chosen"

@@ -13,7 +13,7 @@ from dczero.agents.default.model import UNAVAILABLE, Outputs, Prediction
 from dczero.agents.default.optimism import Doubts, optimism_losses
 from dczero.agents.default.replay import Episode, Replay
 from dczero.agents.default.units import Units, View
-from dczero.config.muzero import SearchConfig
+from dczero.agents.muzero.config import SearchConfig
 from dczero.slate import Slate
 
 NO_SLATE = Slate(None, None, None, None)

@@ -1,7 +1,11 @@
-"""The sections that DCZero and the other MuZeros read. Every other agent ignores them."""
+"""The settings of the paper's recipe: DCZero and the other MuZeros. Imports no JAX."""
 
+from typing import Self
+
+import pydantic
 from pydantic import Field
 
+from dczero.agents.config import MUZEROS, ActorConfig, AgentConfig
 from dczero.config.section import Count, Section, Share
 
 
@@ -29,26 +33,6 @@ class EnsembleConfig(Section):
     """Episodes replayed for each episode played."""
     learning_rate: float = Field(default=0.01, gt=0)
     """Adam's first step size; it decays as `optimizer.learning_rate` does."""
-
-
-class ForecastConfig(Section):
-    """The parts of `agent.recipe=forecast`. The switches are for ablations."""
-
-    traces: int = Field(default=4, ge=1, le=64)
-    """Traces for each logit, each with a learnt decay. 1 is the paper's σ."""
-    repeats: bool = True
-    """Whether the agent may act by what repeating each action would bring."""
-    imagine: bool = True
-    """Whether rules for acting are tried in the model. Without that, the agent acts by its values alone."""
-    counts: bool = True
-    """Whether optimism also seeks what was seldom tried some steps ahead."""
-    rescale: bool = True
-    """Whether inputs and rewards are measured in units taken from the data."""
-    lanes: int = Field(default=1, ge=1, le=65_536)
-    """Sets of 256 replayed steps in an update. With n times the lanes, `actor.episodes` and `steps`, a
-    run makes the same number of updates. It must divide `actor.episodes`."""
-    replay_megabytes: float = Field(default=16.0, gt=0, le=1e6)
-    """The size of the replay. It holds at most 256 episodes in a megabyte, and at least eight iterations."""
 
 
 class SearchConfig(Section):
@@ -111,3 +95,27 @@ class OptimizerConfig(Section):
     """Decoupled weight decay."""
     max_grad_norm: float = Field(default=5.0, gt=0)
     """Gradients are clipped to this norm."""
+
+
+class PaperConfig(Section):
+    """All that one of the paper's agents reads."""
+
+    agent: AgentConfig = AgentConfig()
+    network: NetworkConfig = NetworkConfig()
+    ensemble: EnsembleConfig = EnsembleConfig()
+    search: SearchConfig = SearchConfig()
+    actor: ActorConfig = ActorConfig()
+    learner: LearnerConfig = LearnerConfig()
+    optimizer: OptimizerConfig = OptimizerConfig()
+
+    @pydantic.model_validator(mode="after")
+    def _sizes_fit(self) -> Self:
+        if self.agent.name not in MUZEROS or self.agent.forecasts:
+            return self
+        if self.network.width % self.network.heads:
+            raise ValueError(f"network.width must be a multiple of network.heads ({self.network.heads})")
+        if self.learner.replay_episodes < self.actor.episodes:
+            raise ValueError(
+                f"learner.replay_episodes must be at least actor.episodes ({self.actor.episodes})"
+            )
+        return self
