@@ -2,7 +2,7 @@ from .agent import Agent as Agent
 from .agent import Choice as Choice
 from .experiments.results.comparison import compare as compare
 from .experiments.sweep import sweep as sweep
-from .history.observed import History as History
+from .history.memory import History as History
 from .lengths import without_padding as without_padding
 from .runs.estimating import estimate as estimate
 from .runs.fitting import fit as fit

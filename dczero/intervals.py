@@ -12,8 +12,15 @@ RISK = 0.05  # that an interval misses
 
 
 class Estimate(NamedTuple):
+    """A mean, with Student's distribution for its error. Its intervals are of 95% unless a level is given."""
+
     mean: float
-    half_width: float  # of the 95% interval
+    error: float  # the standard one; NaN for a single sample
+    freedom: float
+
+    @property
+    def half_width(self) -> float:
+        return self.half_width_at(1 - RISK)
 
     @property
     def lower(self) -> float:
@@ -23,53 +30,54 @@ class Estimate(NamedTuple):
     def upper(self) -> float:
         return self.mean + self.half_width
 
+    @property
+    def p_value(self) -> float:
+        """Two-sided, against a mean of 0."""
+        if self.error == 0:
+            return float(self.mean == 0)
+        return float(2 * scipy.special.stdtr(self.freedom, -abs(self.mean) / self.error))
+
+    def interval(self, level: float = 1 - RISK) -> list[float] | None:
+        """As reports store it."""
+        half_width = self.half_width_at(level)
+        return [self.mean - half_width, self.mean + half_width] if math.isfinite(half_width) else None
+
+    def sign(self, level: float) -> int:
+        """0 unless the interval leaves out 0."""
+        return int(np.sign(self.mean)) if abs(self.mean) > self.half_width_at(level) else 0
+
     def within(self, margin: float) -> bool | None:
         """Whether the interval lies inside ± `margin` or outside; None if it does both."""
         if abs(self.mean) + self.half_width <= margin:
             return True
         return False if abs(self.mean) - self.half_width > margin else None
 
-
-class Contrast(NamedTuple):
-    """A sum of means, with Student's distribution for its error."""
-
-    mean: float
-    error: float  # the standard one; NaN if no term has two seeds or two episodes
-    freedom: float
-
-    @classmethod
-    def of(cls, terms: Sequence[np.ndarray], paired: bool = True) -> "Contrast":
-        """The sum of the means of `terms`, each [seeds, episodes], all on the same episodes if `paired`.
-
-        The error allows for the seeds of each term and for the choice of episodes, with Welch and
-        Satterthwaite's degrees of freedom. It errs wide, since both parts hold the noise of single episodes.
-        """
-        by_episode = [term.mean(0) for term in terms]
-        by_episode = [np.sum(by_episode, axis=0)] if paired else by_episode
-        mean = float(sum(each.mean() for each in by_episode))
-        if not (
-            samples := [each for each in (*by_episode, *(term.mean(1) for term in terms)) if len(each) > 1]
-        ):
-            return cls(mean, math.nan, 1.0)
-        variances = np.array([sample.var(ddof=1) / len(sample) for sample in samples])
-        if not variances.any():
-            return cls(mean, 0.0, 1.0)
-        freedom = 1 / np.sum((variances / variances.sum()) ** 2 / [len(sample) - 1 for sample in samples])
-        return cls(mean, float(variances.sum() ** 0.5), float(freedom))
-
-    def interval(self, risk: float = RISK) -> Estimate:
-        return Estimate(self.mean, float(scipy.special.stdtrit(self.freedom, 1 - risk / 2) * self.error))
-
-    @property
-    def p_value(self) -> float:
-        """Two-sided, against a sum of 0."""
-        if self.error == 0:
-            return float(self.mean == 0)
-        return float(2 * scipy.special.stdtr(self.freedom, -abs(self.mean) / self.error))
+    def half_width_at(self, level: float) -> float:
+        return float(scipy.special.stdtrit(self.freedom, (1 + level) / 2) * self.error)
 
 
-def contrast(terms: Sequence[np.ndarray]) -> Estimate:
-    return Contrast.of(terms).interval()
+def contrast(terms: Sequence[np.ndarray], paired: bool = True) -> Estimate:
+    """The sum of the means of `terms`, each [seeds, episodes], all on the same episodes if `paired`.
+
+    The error allows for the seeds of each term and for the choice of episodes, with Welch and
+    Satterthwaite's degrees of freedom. It errs wide, since both parts hold the noise of single episodes.
+    """
+    by_episode = [term.mean(0) for term in terms]
+    by_episode = [np.sum(by_episode, axis=0)] if paired else by_episode
+    mean = float(sum(each.mean() for each in by_episode))
+    samples = [each for each in (*by_episode, *(term.mean(1) for term in terms)) if len(each) > 1]
+    if not samples:
+        return Estimate(mean, math.nan, 1.0)
+    variances = np.array([sample.var(ddof=1) / len(sample) for sample in samples])
+    if not variances.any():
+        return Estimate(mean, 0.0, 1.0)
+    freedom = 1 / np.sum((variances / variances.sum()) ** 2 / [len(sample) - 1 for sample in samples])
+    return Estimate(mean, float(variances.sum() ** 0.5), float(freedom))
+
+
+def mean_of(samples: ArrayLike) -> Estimate:
+    """Of independent samples."""
+    return contrast([np.asarray(samples, np.float64)[None]])
 
 
 def mean_interval(samples: ArrayLike) -> tuple[np.ndarray, np.ndarray]:

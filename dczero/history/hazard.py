@@ -11,9 +11,8 @@ import scipy.special
 from jax import Array
 
 from dczero.history.events import Events, Rows, steps_of, sums_before
-from dczero.history.linear import fit_members, linear_weights
 from dczero.history.regression import Table, Term, Whitened
-from dczero.history.rung import Weights
+from dczero.history.rung import Weights, fit_members, linear_weights
 from dczero.history.tally import Counts, Tally
 
 _MOST_DRIVERS = 6

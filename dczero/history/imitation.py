@@ -9,9 +9,8 @@ import numpy as np
 from jax import Array
 
 from dczero.history.dense import Draws, dense, new_layer
-from dczero.history.descent import Schedule, descend
 from dczero.history.events import Events, Rows, moment_starts, take
-from dczero.history.neural import EMBEDDING, scales_of, standardised, trust_in
+from dczero.history.neural import EMBEDDING, Schedule, descend, scales_of, standardised, trust_in
 from dczero.history.rung import Weights, look_up
 from dczero.history.tally import Counts, Tally
 

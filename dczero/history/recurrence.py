@@ -1,5 +1,9 @@
-"""Gated recurrences, which learn what to keep of a stream of vectors."""
+"""A memory's parts, and among them the gated recurrences, which learn what to keep of a stream of vectors.
 
+An event turns a part's state into `decays * state + added`.
+"""
+
+import abc
 import dataclasses
 from typing import Any, NamedTuple
 
@@ -9,9 +13,25 @@ import numpy as np
 from jax import Array
 
 from dczero.history.dense import Draws, dense, new_layer
-from dczero.history.parts import Part
+from dczero.scans import fade
 
 _ANGLE_GAIN = 0.1  # a change of angle is multiplied by the lag, so Adam's steps must be small
+
+
+class Part(abc.ABC):
+    """Holds settings only. An episode's first event has decays of 0, so one scan can cross many episodes."""
+
+    @abc.abstractmethod
+    def effect(self, weights: Any, state: Array, event: Any) -> tuple[Array, Array]:
+        """The decays and the additions. Those of a linear part do not depend on the state."""
+
+    def step(self, weights: Any, state: Array, event: Any) -> Array:
+        decays, added = self.effect(weights, state, event)
+        return decays * state + added
+
+    def scan(self, weights: Any, state: Array, events: Any) -> Array:
+        """The state after each of T events. Only a product and a sum are left in the loop."""
+        return fade(state, *jax.vmap(self.effect, (None, None, 0))(weights, state, events))
 
 
 class Input(NamedTuple):

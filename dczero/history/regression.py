@@ -1,22 +1,22 @@
 """Multinomial regression with Gaussian priors, for several weightings of the rows at once.
 
 The logits are a sum of terms, each linear in P parameters for every member and response. Rows come last in
-every array, where NumPy is quick. On a CPU, nothing is compiled for the size of a log.
+every array, where NumPy is quick. It runs on the host, so nothing is compiled for the size of a log.
 """
 
 import abc
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
 import numpy as np
 import scipy.optimize
 
-from dczero.history.device_mode import LINE_STEPS, MEMORY, TOLERANCE, find_mode
 from dczero.history.events import CHUNK_ROWS
 
 SPREAD_FLOOR = 0.1  # added to a feature's spread, so that one which hardly varies is not blown up
 _PRECISIONS = np.geomspace(0.1, 1e6, 36)
+# The tolerance is in standard errors, and a short memory keeps large tables cheap.
+_LBFGS = {"gtol": 0.02, "ftol": 1e-8, "maxls": 8, "maxcor": 6}
 
 
 class Term(abc.ABC):
@@ -25,22 +25,13 @@ class Term(abc.ABC):
     information: np.ndarray  # [P] or [R, P], each parameter's sum of squared inputs
     first_precision = 10.0  # of its prior, until the data have chosen one
 
-    def __init_subclass__(cls) -> None:
-        """So that a term can be an argument of a program."""
-
-        def rebuild(_: None, parts: Any) -> Term:
-            vars(term := object.__new__(cls)).update(*parts)
-            return term
-
-        jax.tree_util.register_pytree_node(cls, lambda term: ((vars(term),), None), rebuild)
-
     def hunch(self, precision: float) -> float:
         """Twice the log-prior of the precision itself."""
         return 0.0
 
     @abc.abstractmethod
     def forward(self, parameters: np.ndarray) -> np.ndarray:
-        """From [C, P] to [C, N]. JAX must be able to trace it."""
+        """From [C, P] to [C, N]."""
 
     @abc.abstractmethod
     def backward(self, residuals: np.ndarray) -> np.ndarray:
@@ -121,7 +112,7 @@ class ByResponse(Term):
     def _each(self, apply: Callable[[Whitened, np.ndarray], np.ndarray], inputs: np.ndarray) -> np.ndarray:
         count = len(self.terms)
         found = [apply(term, inputs[place::count].copy()) for place, term in enumerate(self.terms)]
-        return inputs.__array_namespace__().stack(found, axis=1).reshape(len(inputs), -1)
+        return np.stack(found, axis=1).reshape(len(inputs), -1)
 
 
 class Solution(NamedTuple):
@@ -159,11 +150,9 @@ class Regression:
         edges = np.cumsum([unit.shape[1] for unit in units.values()])
         shape = len(self.weights), len(self.targets), edges[-1]
 
-        def by_term(flat: np.ndarray) -> dict[str, np.ndarray]:
-            return dict(zip(units, np.split(flat.reshape(shape), edges[:-1], axis=2), strict=True))
-
         def unpack(flat: np.ndarray) -> dict[str, np.ndarray]:
-            return {name: (units[name] * part).astype(np.float32) for name, part in by_term(flat).items()}
+            parts = zip(units, np.split(flat.reshape(shape), edges[:-1], axis=2), strict=True)
+            return {name: (units[name] * part).astype(np.float32) for name, part in parts}
 
         def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
             parameters = unpack(flat)
@@ -177,20 +166,10 @@ class Regression:
 
         first = np.concatenate([start[name] / unit for name, unit in units.items()], axis=2) if start else 0.0
         first = np.broadcast_to(first, shape).ravel()
-        if jax.default_backend() == "cpu":
-            options = {"maxiter": iterations, "gtol": TOLERANCE, "ftol": 1e-8}
-            options |= {"maxls": LINE_STEPS, "maxcor": MEMORY}
-            found = scipy.optimize.minimize(objective, first, jac=True, method="L-BFGS-B", options=options)
-            mode, lowest = found.x, float(found.fun)
-        else:
-            priors = {
-                name: (units[name], precisions[name], centres[name] if centres else 0) for name in units
-            }
-            parts = find_mode(
-                dict(self.terms), self.targets, self.weights, priors, by_term(first), iterations
-            )
-            lowest = objective(mode := np.concatenate([parts[name] for name in units], axis=2))[0]
-        return Solution(parameters := unpack(mode), self._losses_and_slopes(parameters)[0], lowest)
+        options = _LBFGS | {"maxiter": iterations}
+        found = scipy.optimize.minimize(objective, first, jac=True, method="L-BFGS-B", options=options)
+        parameters = unpack(found.x)
+        return Solution(parameters, self._losses_and_slopes(parameters)[0], float(found.fun))
 
     def likeliest_precisions(self) -> tuple[dict[str, float], Solution]:
         """The prior that suits each term's effects (empirical Bayes), and the rough fit behind it."""

@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 
 from dczero.history.dense import Draws, dense, mlp, new_layer, new_mlp
-from dczero.history.parts import Part
+from dczero.history.recurrence import Part
 from envs.dcmdp import Spec
 from tabular.short_axes import total
 

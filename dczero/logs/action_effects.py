@@ -18,12 +18,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dczero.history.events import moment_starts, steps_of, sums_before
+from dczero.intervals import Estimate
 from dczero.logs.chances import estimated_chances, feature_inputs, finest_strata
 from dczero.logs.endings import watched_rows
 from dczero.logs.features import original_values
 from dczero.logs.log import Log
 from dczero.logs.names import find_names, no_such_name, plain_id
-from dczero.logs.scores import Estimate
 
 RECENT_STEPS = 5  # before a row, in which uses of its action are recent
 MOST_ACTIONS, MOST_RESPONSES = 30, 8
@@ -158,7 +158,7 @@ def _effects(
             if moderator.level is not None:
                 row["level"] = moderator.level
             if moderator.kind == "per_step":
-                row["at_first_step"] = float(effect.value - change.value * mean)
+                row["at_first_step"] = float(effect.mean - change.mean * mean)
             yield row, change
 
 
@@ -180,7 +180,7 @@ def _slopes(
     # So each side is allowed one more row that lies as far out as any in the log.
     variances += spread**2 * sum(np.sum(side**2) / np.sum(side) for side in sides)
     pairs = zip(slopes.tolist(), np.sqrt(variances).tolist(), strict=True)
-    return [Estimate(slope, error, round(users)) for slope, error in pairs], errors
+    return [Estimate(slope, error, users - 1) for slope, error in pairs], errors
 
 
 def _effective_number(shares: np.ndarray) -> float:
@@ -203,7 +203,7 @@ def _judged(found: list[tuple[dict[str, Any], Estimate]], log: Log) -> list[dict
         rows.append(
             row
             | {
-                "estimate": effect.value,
+                "estimate": effect.mean,
                 "low": low,
                 "high": high,
                 "clear": bool(effect.sign(1 - RISK / tests)),

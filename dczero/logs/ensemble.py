@@ -11,10 +11,9 @@ from jax import Array
 from dczero.history.events import Events, Rows
 from dczero.history.hazard import counted_uses, hazard
 from dczero.history.imitation import Imitation
-from dczero.history.linear import LastStep, NoHistory, Traces
 from dczero.history.logistic import Logistic
 from dczero.history.neural import Gru, Network
-from dczero.history.rung import Rung, Weights
+from dczero.history.rung import LastStep, NoHistory, Rung, Traces, Weights
 from dczero.history.tally import Counts, Tally
 from dczero.logs.fit_file import FitFile, Vocabulary
 

@@ -14,7 +14,7 @@ from dczero.logs.following import mention_unknowns
 from dczero.logs.judging import Judge
 from dczero.logs.log import Log
 from dczero.logs.overlap import was_learnt
-from dczero.logs.users import FEWEST_USERS
+from dczero.logs.scores import FEWEST_USERS
 from envs.errors import InputError
 
 _TEST = scipy.stats.norm.ppf(0.975) + scipy.stats.norm.ppf(0.8)  # two-sided at 5%, with a power of 80%

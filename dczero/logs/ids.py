@@ -1,4 +1,7 @@
-"""A log's columns of ids, as names in order and each row's place among them."""
+"""A log's columns of ids and responses, as names in order and each row's place among them.
+
+A response may be a number, such as minutes or money. The models then see its class, and a class has a mean.
+"""
 
 import unicodedata
 from collections.abc import Callable, Sequence
@@ -8,13 +11,16 @@ import pandas as pd
 
 from dczero.logs.names import in_order, plain_name
 from envs.errors import InputError
-from envs.tables.cells import MISSING, NO_ID, ordered_ids
+from envs.tables.cells import MISSING, NO_ID, ordered_ids, read_numbers
 from envs.tables.reading import Column
 
 Say = Callable[[str], None]
 _NAMES = {"none", "-", "?"}  # that an action or a response may well have
 _SLIGHTLY = "letter case or punctuation only"
 _NARROW = {wide: unicodedata.normalize("NFKC", chr(wide)) for wide in (0x3000, *range(0xFF01, 0xFF5F))}
+_FEW_VALUES, _COMMON = 8, 0.1
+_QUANTILES = 0.2, 0.4, 0.6, 0.8, 0.95, 0.99  # finer at the top, where a heavy tail has its weight
+_ROWS_FOR_OWN_MEAN = 30
 
 
 def read_ids(column: Column, role: str, say: Say) -> tuple[list[str], np.ndarray]:
@@ -97,3 +103,39 @@ def read_groups(
 def is_blank(column: Column) -> np.ndarray:
     """[N]."""
     return np.asarray(column.texts.str.strip().str.lower().isin(MISSING - _NAMES))[column.codes]
+
+
+def read_amounts(column: Column, blank: str | None) -> np.ndarray:
+    """[N]."""
+    values = read_numbers(column, "number")
+    if (gaps := np.isnan(values)).any():
+        if blank is None:
+            raise InputError(f"{column.where(gaps)} is no number; say what that means, as in --blank 0")
+        values = np.where(gaps, float(blank), values)
+    return values[column.codes]
+
+
+def find_edges(amounts: np.ndarray) -> tuple[float, ...]:
+    """The largest value of each class but the last. A common value, as 0 often is, has a class to itself."""
+    values, counts = np.unique(amounts, return_counts=True)
+    own = (counts >= _COMMON * len(amounts)) | (len(values) <= _FEW_VALUES)
+    edges = values[own | np.append(own[1:], False)]
+    if not own.all():
+        edges = np.append(edges, np.quantile(np.repeat(values, counts * ~own), _QUANTILES, method="lower"))
+    return tuple(np.unique(edges[edges < values[-1]]).tolist())
+
+
+def class_names(edges: tuple[float, ...]) -> list[str]:
+    return [*(f"up to {edge:.15g}" for edge in edges), f"over {edges[-1]:.15g}" if edges else "any"]
+
+
+def class_means(
+    edges: tuple[float, ...], amounts: np.ndarray, action: np.ndarray, actions: int
+) -> np.ndarray:
+    """[A, R]. An action's own mean in a class counts as far as it has rows there."""
+    pairs = action * (classes := len(edges) + 1) + np.searchsorted(edges, amounts)
+    rows, sums = (
+        np.bincount(pairs, each, actions * classes).reshape(actions, -1) for each in (None, amounts)
+    )
+    usual = np.where(rows.any(0), sums.sum(0) / np.maximum(rows.sum(0), 1), [*edges, edges[-1]])
+    return ((sums + _ROWS_FOR_OWN_MEAN * usual) / (rows + _ROWS_FOR_OWN_MEAN)).astype(np.float32)

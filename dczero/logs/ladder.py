@@ -13,23 +13,21 @@ import pandas as pd
 
 from dczero.history.events import Rows, take
 from dczero.history.imitation import Imitation
-from dczero.history.memory_length import estimate_alpha
+from dczero.history.logistic import estimate_alpha
 from dczero.history.rung import TrainingData, Weights, row_losses
 from dczero.history.tally import Tally
-from dczero.logs.amounts import class_means
 from dczero.logs.columns import LogColumns
 from dczero.logs.coverage import unknowns
 from dczero.logs.endings import fit_leaving
 from dczero.logs.ensemble import BASES, RUNGS, Ensemble, named_arrays, tally_for
 from dczero.logs.fit_file import Description, FitFile
+from dczero.logs.ids import class_means
 from dczero.logs.log import Log
-from dczero.logs.memory_window import shortest_window
-from dczero.logs.order import study_order
+from dczero.logs.order import shortest_window, study_order
 from dczero.logs.overlap import learnt_users
-from dczero.logs.positions import position_effects
 from dczero.logs.replay import check_simulator
-from dczero.logs.scores import calibration, mean_per_row, score, users_differ
-from dczero.logs.users import split_users
+from dczero.logs.scores import calibration, mean_per_row, score, split_users, users_differ
+from dczero.logs.shown import position_effects
 
 STAGES = ("counting", "α", *RUNGS, "the order", "the ensemble", "the logged policy", "the simulator")
 MEMBERS, NEURAL_MEMBERS = 8, 5
@@ -199,9 +197,9 @@ def _simplest_of_the_best(losses: dict[str, np.ndarray], validation: Log) -> str
     """The first rung within a standard error of the lowest loss. A simpler model strays less from the log."""
     lowest, rows = min(losses.values(), key=np.sum), validation.predicted
     excess = {name: mean_per_row((own - lowest)[rows], validation.user[rows]) for name, own in losses.items()}
-    first = next(name for name, each in excess.items() if each.value <= np.nan_to_num(each.error))
+    first = next(name for name, each in excess.items() if each.mean <= np.nan_to_num(each.error))
     # Neither network is simpler than the other.
-    return min(BASES, key=lambda name: excess[name].value) if first in BASES else first
+    return min(BASES, key=lambda name: excess[name].mean) if first in BASES else first
 
 
 def _fit_members(tally: Tally, best: str, data: TrainingData, user: np.ndarray) -> Weights:

@@ -1,18 +1,19 @@
-"""Whether the order of the rows matters, and what a response does to its own chance later on."""
+"""Whether the order of the rows matters, for how long, and what a response does to its own later chance."""
 
 import dataclasses
 from typing import Any
 
 import numpy as np
 
-from dczero.history.events import Rows, moment_starts, steps_of, take
-from dczero.history.linear import Traces
-from dczero.history.regression import Regression
+from dczero.history.events import Events, Rows, moment_starts, steps_of, take
+from dczero.history.regression import Regression, Whitened
+from dczero.history.rung import Traces, id_terms
 from dczero.history.tally import Tally
+from dczero.intervals import mean_of
 from dczero.logs.log import Log
 from dczero.logs.scores import mean_per_row
 from dczero.logs.shown import study_shown
-from dczero.logs.shuffling import LEVEL, OWN_PRECISIONS, find_trend, over_parts, own_terms, part_of, shuffled
+from dczero.logs.shuffling import LEVEL, OWN_PRECISIONS, find_trend, own_terms, part_of, shuffled
 
 FOLDS = 4
 _LONGEST_LAG, _FEWEST_PAIRS = 100, 200
@@ -24,6 +25,9 @@ _NOT_AVERAGED: dict[str, Any] = {
     "curve": [],
     "curve_intervals": [],
 }
+_WINDOWS = 1, 2, 3, 5, 8, 16, 32, 64, 128
+_NUMBERS, _FOLDS = 4_000_000, 2
+_NEGLIGIBLE = 0.05  # of what all the history gains
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,7 +59,7 @@ def study_order(tally: Tally, log: Log, alpha: float) -> dict[str, Any]:
         else _describe(_effect(tally, log, kernels, scope, len(pairs)), pairs, alpha, matters)
         for scope, pairs in _pairs_by_lag(tally, log).items()
     }
-    order_gain = {"estimate": gain.value, "interval": gain.interval(LEVEL)}
+    order_gain = {"estimate": gain.mean, "interval": gain.interval(LEVEL)}
     return {
         "order_matters": matters,
         "order_gain": order_gain,
@@ -123,11 +127,61 @@ def _effect(tally: Tally, log: Log, kernels: np.ndarray, scope: str, lags: int) 
 def _describe(curves: np.ndarray, pairs: np.ndarray, alpha: float, order_matters: bool) -> dict[str, Any]:
     """A lag counts as far as α remembers it, and as the log has `pairs` of rows that far apart."""
     recent = pairs * np.clip(alpha, 0.5, 0.9) ** np.arange(len(pairs))
-    effect = over_parts(curves @ recent / recent.sum())
+    effect = mean_of(curves @ recent / recent.sum())
     return {
         "verdict": {1: "attraction", -1: "novelty"}.get(effect.sign(LEVEL) * order_matters),
-        "estimate": effect.value,
+        "estimate": effect.mean,
         "interval": effect.interval(LEVEL),
         "curve": curves.mean(0).tolist(),
-        "curve_intervals": [over_parts(values).interval() for values in curves.T],
+        "curve_intervals": [mean_of(values).interval() for values in curves.T],
     }
+
+
+def shortest_window(tally: Tally, log: Log) -> dict[str, Any]:
+    """`steps` of the shortest window that predicts as all rows do, or None; and the `longest` one tried."""
+    log = log.at_most(max(_NUMBERS // (len(_WINDOWS) * (3 + tally.kinds) * tally.responses), 10_000))
+    windows = [each for each in _WINDOWS if each == 1 or each < np.quantile(log.lengths, 0.9) - 1]
+    sums, events = _sums(tally, log.events, [*windows, len(log)]), log.events
+    rank = np.unique(log.user, return_inverse=True)[1]
+
+    def losses(count: int) -> np.ndarray:
+        """Of each row, in the fold that leaves its user out."""
+        features = np.hstack([sums[0][:, :0], *sums[:count]])
+        problem = {"sums": Whitened(features)} | id_terms(tally, events), events.response, tally.predicted
+        precisions, rough = Regression(*problem).likeliest_precisions()
+        folds = Regression(*problem, rank % _FOLDS != np.arange(_FOLDS)[:, None])
+        return folds.solve(precisions, rough.parameters, iterations=30).losses[
+            rank % _FOLDS, np.arange(len(rank))
+        ]
+
+    whole = losses(len(sums))
+    slack = _NEGLIGIBLE * np.mean(losses(0) - whole)
+    for count, window in enumerate(windows, 1):
+        excess = mean_per_row(losses(count) - whole, rank)
+        if excess.mean <= max(slack, np.nan_to_num(excess.error)):
+            return {"steps": window, "longest": windows[-1]}
+    return {"steps": None, "longest": windows[-1]}
+
+
+def _sums(tally: Tally, events: Events, windows: list[int]) -> list[np.ndarray]:
+    """For each window, the responses that the last one lacks: to anything, the same item and its group."""
+    count, now = len(events.first), moment_starts(events)
+    edges = [np.maximum(now - window, np.arange(count) - steps_of(events.first)) for window in (0, *windows)]
+    codes, ids = np.asarray(tally.code(events)), {"item": events.action, "group": events.group}
+    blocks = []
+    for key, values in (
+        (np.zeros(count), codes),
+        *((ids[each], codes[:, : tally.responses]) for each in tally.scopes),
+    ):
+        base = key.astype(np.int64) * count
+        order = np.argsort(base + np.arange(count))
+        totals = np.vstack([0 * values[:1], np.cumsum(values[order], 0)])
+        blocks.append(
+            -np.diff([totals[np.searchsorted(base[order] + order, base + edge)] for edge in edges], axis=0)
+        )
+    # The last row may matter in another way for each kind of action.
+    crossed = (np.asarray(tally.kind(events))[:, :, None] * blocks[0][0][:, None, : tally.responses]).reshape(
+        count, -1
+    )
+    sums = list(np.concatenate(blocks, axis=2))
+    return [np.hstack([sums[0], crossed]), *sums[1:]]

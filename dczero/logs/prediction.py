@@ -9,9 +9,9 @@ import numpy as np
 import scipy.stats
 from jax import Array
 
+from dczero.intervals import Estimate
 from dczero.keys import Stream, stream_key
 from dczero.logs.ensemble import Past
-from dczero.logs.scores import Estimate
 from dczero.logs.simulator import SHORTLIST, FitEnv
 from dczero.rollout import Actor, agent_actor, play_episode, reference_actor
 from dczero.trainer import Trainer
@@ -137,9 +137,9 @@ def _summary(
     for name, values in samples.items():
         variance = values.mean(1).var(ddof=1) * (1 + 1 / len(values)) + values.mean(0).var() / values.shape[1]
         variance += (errors[name] / scipy.stats.t.ppf(0.975, len(values) - 1)) ** 2
-        estimates[name] = Estimate(float(values.mean()), float(np.sqrt(variance)), len(values))
+        estimates[name] = Estimate(float(values.mean()), float(np.sqrt(variance)), len(values) - 1)
     return {
-        means: {name: each.value for name, each in estimates.items()},
+        means: {name: each.mean for name, each in estimates.items()},
         intervals: {
             name: np.clip(each.interval() or [low, high], low, high).tolist()
             for name, each in estimates.items()

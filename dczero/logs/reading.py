@@ -11,12 +11,20 @@ import numpy as np
 import pandas as pd
 
 from dczero.history.events import Events, take
-from dczero.logs.amounts import class_names, find_edges, read_amounts
 from dczero.logs.columns import MAX_ACTIONS, MAX_PAIRS, MAX_RESPONSES, LogColumns
-from dczero.logs.features import category_hashes, encoded, find_features
+from dczero.logs.features import Items, category_hashes, encoded, find_features, read_items
 from dczero.logs.fit_file import Vocabulary
-from dczero.logs.ids import Say, is_blank, mention_twins, read_groups, read_ids, read_responses
-from dczero.logs.items import Items, read_items
+from dczero.logs.ids import (
+    Say,
+    class_names,
+    find_edges,
+    is_blank,
+    mention_twins,
+    read_amounts,
+    read_groups,
+    read_ids,
+    read_responses,
+)
 from dczero.logs.log import Log
 from dczero.logs.names import find_names, no_such_name, plain_id, plain_name
 from dczero.logs.parts import Files, Table, sampled_table, table_parts

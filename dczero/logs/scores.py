@@ -1,5 +1,9 @@
-"""Scores per row, with intervals over users: the rows of one user are far from independent."""
+"""Which users a fit learns from, which choose among its models, and which only score them.
 
+Scores are per row, with intervals over users: the rows of one user are far from independent.
+"""
+
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,26 +11,13 @@ import pandas as pd
 import scipy.stats
 
 from dczero.history.rung import row_losses
+from dczero.intervals import Estimate
 from dczero.logs.log import Log
+from envs.errors import InputError
 
 _BINS, _FEWEST_ROWS = 10, 10
-
-
-class Estimate(NamedTuple):
-    value: float
-    error: float  # the standard error; NaN for one user
-    samples: int
-
-    def interval(self, level: float = 0.95) -> list[float] | None:
-        if not np.isfinite(self.error):
-            return None
-        reach = float(scipy.stats.t.ppf((1 + level) / 2, self.samples - 1) * self.error)
-        return [self.value - reach, self.value + reach]
-
-    def sign(self, level: float) -> int:
-        """0 unless the interval leaves out 0."""
-        low, high = self.interval(level) or (0, 0)
-        return (low > 0) - (high < 0)
+FEWEST_USERS = 5
+HELD_OUT_EVERY, VALIDATION_EVERY = 5, 6
 
 
 def mean_per_row(values: np.ndarray, user: np.ndarray) -> Estimate:
@@ -41,9 +32,9 @@ def score(log_probs: np.ndarray, log: Log) -> dict[str, Any]:
     # With a few rows of the rarer response, their spread says nothing.
     interval = auc.interval() if auc and len(response) - np.bincount(response).max() >= _FEWEST_ROWS else None
     return {
-        "log_loss": loss.value,
+        "log_loss": loss.mean,
         "log_loss_interval": (ends := loss.interval()) and np.maximum(ends, 0).tolist(),
-        "auc": auc and auc.value,
+        "auc": auc and auc.mean,
         "auc_interval": interval and np.clip(interval, 0, 1).tolist(),
     }
 
@@ -72,7 +63,7 @@ def users_differ(log_probs: np.ndarray, log: Log) -> bool:
         sums = pd.DataFrame(errors).groupby(keys).sum().pow(2).sum(axis=1)
         squares = pd.Series(np.sum(errors**2, axis=1)).groupby(keys).sum()
         excess = mean_per_row((sums - squares).to_numpy(), sums.index.get_level_values(0).to_numpy())
-        if excess.sign(0.99) > 0 and excess.value > 0.1 * squares.mean():
+        if excess.sign(0.99) > 0 and excess.mean > 0.1 * squares.mean():
             return True
     return False
 
@@ -92,4 +83,63 @@ def _with_error(value: float, influences: np.ndarray, user: np.ndarray) -> Estim
     """`influences` are what each row adds to the value's deviation."""
     sums = np.bincount(user, influences)[np.bincount(user) > 0]
     error = np.sqrt(np.sum(sums**2) * len(sums) / (len(sums) - 1)) if len(sums) > 1 else np.nan
-    return Estimate(value, float(error), len(sums))
+    return Estimate(value, float(error), len(sums) - 1)
+
+
+class Users(NamedTuple):
+    seen: Log  # the training rows, and then the validation rows
+    training: slice
+    validation: slice
+    held_out: Log
+
+    def sizes(self, log: Log) -> dict[str, Any]:
+        vocabulary = log.vocabulary
+        return {
+            "rows": len(log),
+            **({"slates": int(log.leads.sum())} if vocabulary.positions else {}),
+            "users": len(log.users),
+            "episodes": len(log.lengths),
+            "actions": len(vocabulary.actions),
+            "groups": len(vocabulary.groups),
+            "responses": list(vocabulary.responses),
+            "given": list(vocabulary.given),
+            "clock": bool(vocabulary.usual_gap),
+            "fitted_rows": len(self.seen),
+            "held_out_users": len(np.unique(self.held_out.user)),
+            "held_out_rows": int(self.held_out.predicted.sum()),
+        }
+
+
+def split_users(log: Log, test: Log | None, room: int, say: Callable[[str], None]) -> Users:
+    """By the order of their ids, so that the order of the rows has no say. `room` is in rows."""
+    if len(log.users) < FEWEST_USERS:
+        raise InputError(f"a fit needs at least {FEWEST_USERS} users, and the log has {len(log.users)}")
+    if test is None:
+        log, test = log.rows(log.user % HELD_OUT_EVERY != 0), log.rows(log.user % HELD_OUT_EVERY == 0)
+    else:
+        _mention_strangers(log, test, say)
+    seen, held_out = log.at_most(room), test.at_most(room // 4)
+    for whole, part, use in (log, seen, "fitting"), (test, held_out, "scoring"):
+        if len(part) < len(whole):
+            say(f"{use} a random sample of the users, with {len(part):,} of {len(whole):,} rows")
+    rank = np.unique(seen.user, return_inverse=True)[1]
+    validates = (rank.max() - rank) % VALIDATION_EVERY == 0
+    edge = int(np.count_nonzero(~validates))
+    seen = seen.rows(np.argsort(validates, kind="stable"))
+    parts = {
+        "held-out": held_out.predicted,
+        "training": seen.predicted[:edge],
+        "validation": seen.predicted[edge:],
+    }
+    for name, predicted in parts.items():
+        if not predicted.any():
+            raise InputError(f"the {name} users have no response to predict")
+    return Users(seen, slice(edge), slice(edge, None), held_out)
+
+
+def _mention_strangers(log: Log, test: Log, say: Callable[[str], None]) -> None:
+    if shared := len(set(log.users) & set(test.users)):
+        say(f"warning: user ids in both logs: {shared:,}; if they are the same people, the scores flatter")
+    known = len(log.vocabulary.responses) + len(log.vocabulary.given)
+    if strange := np.count_nonzero(test.events.response >= known):
+        say(f"warning: test rows with a response that the log never has: {strange:,}; they are not scored")

@@ -1,22 +1,27 @@
 """What the action and the features of a row do to later responses, and to a response's effect on itself.
 
+In a slate, also what its position does to the response, with the items and the features held alike.
+
 Letters: P parts of the users, R responses, D inputs. An input is a feature, or one of the commonest actions.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.special
 import scipy.stats
 
 from dczero.history.events import moment_starts, sums_before
-from dczero.history.linear import id_terms
-from dczero.history.regression import ByResponse, Regression, Whitened
+from dczero.history.regression import ByResponse, Regression, Table, Whitened
+from dczero.history.rung import id_terms
 from dczero.history.tally import Tally
+from dczero.intervals import Estimate, mean_of
 from dczero.logs.log import Log
-from dczero.logs.shuffling import LEVEL, OWN_PRECISIONS, in_parts, over_parts, own_terms, shuffled
+from dczero.logs.shuffling import LEVEL, OWN_PRECISIONS, in_parts, own_terms, part_of, shuffled
 
 _MOST_IDS, _MOST_INPUTS, _MOST_RESPONSES, _MOST_NUMBERS = 8, 48, 8, 1e7
 _PRECISION, _LEAST_SHARE = 1.0, 0.05
+_MOST_ROWS, _WEAK = 200_000, 0.1
 
 
 class Effects(NamedTuple):
@@ -129,10 +134,10 @@ def _dependence(
     found = {}
     for verdict, sign in ("attraction", 1), ("novelty", -1):
         rows = sign * foretold > 0
-        effect = over_parts(np.sum(effects * rows, axis=1) / np.maximum(rows.sum(1), 1))
+        effect = mean_of(np.sum(effects * rows, axis=1) / np.maximum(rows.sum(1), 1))
         if effect.sign(LEVEL) != sign or rows.mean() < _LEAST_SHARE:
             return None
-        found[verdict] = {"share": rows.mean(), "estimate": effect.value, "interval": effect.interval(LEVEL)}
+        found[verdict] = {"share": rows.mean(), "estimate": effect.mean, "interval": effect.interval(LEVEL)}
     return found
 
 
@@ -156,3 +161,40 @@ def _clear(
         for rank, place in enumerate(ranked[: 1 if len(ranked) == 2 else None])
         if rank < least or clarity[place] > needed
     ]
+
+
+def position_effects(tally: Tally, log: Log) -> dict[str, Any]:
+    """A position's `rate` is the share of responses other than the `commonest`, had every row been there.
+
+    `relative` is that over the first position's. Its interval comes from leaving out parts of the users in
+    turn.
+    """
+    log = log.at_most(_MOST_ROWS)
+    commonest, part = np.bincount(log.events.response).argmax(), part_of(log)
+    others = {name: term for name, term in id_terms(tally, log.events).items() if name != "of_position"}
+    problem = (
+        others | {"position": Table(log.events.position, tally.positions)},
+        (log.events.response != commonest) * 1,
+        2,
+    )
+    precisions, rough = Regression(*problem).likeliest_precisions()
+    kept = part != np.arange(-1, count := part.max() + 1)[:, None]
+    found = Regression(*problem, kept).solve(precisions | {"position": _WEAK}, rough.parameters).parameters
+    odds = {name: own[:, 1] - own[:, 0] for name, own in found.items()}
+    rest = sum(term.forward(odds[name]) for name, term in others.items())
+    rates = np.array([scipy.special.expit(rest + own[:, None]).mean(1, float) for own in odds["position"].T])
+    ratios = np.log(rates / rates[0])
+    effects = [Estimate(each[0], np.sqrt((count - 1) * each[1:].var()), count - 1) for each in ratios]
+    rows = zip(log.vocabulary.positions, rates[:, 0].tolist(), effects, strict=True)
+    return {
+        "commonest": log.vocabulary.responses[commonest],
+        "effects": [
+            {
+                "position": name,
+                "rate": rate,
+                "relative": float(np.exp(own.mean)),
+                "interval": np.exp(np.minimum(own.interval() or [], 30)).tolist(),
+            }
+            for name, rate, own in rows
+        ],
+    }

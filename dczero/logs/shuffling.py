@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 
 from dczero.history.events import Events, moment_starts, steps_of, take
-from dczero.history.linear import id_terms
 from dczero.history.regression import Regression, Slopes, Table, Term, Whitened
+from dczero.history.rung import id_terms
 from dczero.history.tally import Tally
 from dczero.logs.endings import find_endings
 from dczero.logs.log import Log
-from dczero.logs.scores import Estimate, mean_per_row
+from dczero.logs.scores import mean_per_row
 
 PARTS, LEVEL = 8, 0.99
 _SWEEPS = 30  # in each, nearly every moment is offered one exchange
@@ -94,9 +94,9 @@ def find_trend(log: Log) -> dict[str, Any] | None:
     clear = [response for response, slope in slopes.items() if slope.sign(1 - (1 - LEVEL) / len(slopes))]
     if not clear:
         return None
-    response = max(clear, key=lambda response: abs(slopes[response].value))
+    response = max(clear, key=lambda response: abs(slopes[response].mean))
     slope = slopes[response]
-    return {"response": response, "estimate": slope.value, "interval": slope.interval(LEVEL)}
+    return {"response": response, "estimate": slope.mean, "interval": slope.interval(LEVEL)}
 
 
 def own_terms(events: Events, alpha: float) -> dict[str, Term]:
@@ -114,7 +114,3 @@ def part_of(log: Log) -> np.ndarray:
 def in_parts(log: Log) -> list[Log]:
     part = part_of(log)
     return [log.rows(part == each) for each in range(part.max() + 1)]
-
-
-def over_parts(values: np.ndarray) -> Estimate:
-    return mean_per_row(values, np.arange(len(values)))

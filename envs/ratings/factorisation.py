@@ -9,7 +9,7 @@ from scipy.sparse.linalg import LinearOperator, aslinearoperator, svds
 from envs.embeddings import Embeddings
 from envs.errors import InputError
 from envs.ratings.columns import OPTION
-from envs.ratings.matrix import Ratings
+from envs.ratings.reading import Ratings
 
 # Relative to the largest of its kind, a singular value or a vector below this is rounding error.
 _NEGLIGIBLE = 1e-7

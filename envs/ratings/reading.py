@@ -1,5 +1,6 @@
 """Reads a file of ratings or clicks into a sparse matrix."""
 
+import dataclasses
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -9,12 +10,21 @@ import scipy.sparse
 
 from envs.errors import InputError
 from envs.ratings.columns import Columns
-from envs.ratings.matrix import Ratings
 from envs.tables.cells import ordered_ids, read_numbers
 from envs.tables.files import File, files_in, stem
 from envs.tables.reading import read_table
 
 _MOVIELENS = Columns(listed=("user", "item", "rating", "-"))  # of the releases that have no header
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Ratings:
+    """Rows and columns are in the order of their ids. A rating of 0 is stored like any other."""
+
+    matrix: scipy.sparse.csr_array  # [users, movies]
+    movie_ids: np.ndarray  # [movies]
+    user_ids: np.ndarray  # [users]
+    are_clicks: bool  # then every stored entry is 1
 
 
 def find_ratings(path: Path) -> File:

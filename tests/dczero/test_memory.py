@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 
 import dczero
-from dczero.history.dense import Draws
+from dczero.history.dense import Draws, squash, stretch
 from dczero.history.memory import DECAYS, Ledger, Memory, Moment
-from dczero.history.scales import squash, stretch
 from dczero.history.sigma import Event, Traces, repeated, repeats, trace_logits
 from dczero.scans import fade, peak_back
 from envs import Observation, Spec, aggregate

@@ -13,7 +13,7 @@ from dczero.agents.default.model import UNAVAILABLE, Heads, Last, Outputs, Predi
 from dczero.agents.default.optimism import optimism_losses
 from dczero.agents.default.parts import Parts, Weights
 from dczero.agents.default.replay import Episode
-from dczero.history.scales import slope, stretch
+from dczero.history.dense import slope, stretch
 from dczero.scans import fade_back
 
 LAMBDA, SHORT_LAMBDA, LARGEST_ERROR = 0.9, 0.6, 10.0

@@ -13,10 +13,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from dczero.agents.default.units import Units, View
-from dczero.history.dense import Draws
-from dczero.history.heads import new_scorer, score
+from dczero.history.dense import Draws, new_scorer, score, squash, stretch
 from dczero.history.memory import Memory, Moment, Recall, Remembered
-from dczero.history.scales import squash, stretch
 from dczero.history.sigma import Event, Traces, trace_logits
 from dczero.slate import Slate, describe_pairs, item_vectors, some_actions
 from envs.dcmdp import Observation, Spec

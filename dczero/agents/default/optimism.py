@@ -16,8 +16,7 @@ from jax import Array
 
 from dczero.agents.default.replay import Episode
 from dczero.agents.default.units import View
-from dczero.history.dense import Draws, dense, new_layer
-from dczero.history.heads import new_trunk, trunk
+from dczero.history.dense import Draws, dense, new_layer, new_trunk, trunk
 from dczero.scans import peak_back
 from envs.dcmdp import Spec
 

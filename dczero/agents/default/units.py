@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from dczero.history.scales import squash
+from dczero.history.dense import squash
 from dczero.slate import Slate
 
 LARGEST_INPUT = 5.0

@@ -23,9 +23,8 @@ from dczero.agents.default.rules import draw_from
 from dczero.agents.default.units import Units, View
 from dczero.agents.muzero.descent import Losses, Moments
 from dczero.agents.slates.model import Lane, SlateModel, Usual
-from dczero.history.dense import Draws
+from dczero.history.dense import Draws, squash
 from dczero.history.memory import Digest, Memory, Moment, Remembered
-from dczero.history.scales import squash
 from dczero.lengths import discounted_steps, without_padding
 from dczero.slate import item_vectors, read_slate, some_actions
 from dczero.trajectory import Trajectory, blank_episodes

@@ -12,8 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from dczero.history.dense import Draws, dense, new_layer
-from dczero.history.heads import new_scorer, new_trunk, score, trunk
+from dczero.history.dense import Draws, dense, new_layer, new_scorer, new_trunk, score, trunk
 from dczero.history.memory import Memory, Recall
 from dczero.scans import fade_back
 from envs.dcmdp import Spec

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 import scipy.special
 
-from dczero.intervals import RISK, Contrast
+from dczero.intervals import RISK, contrast
 from envs.errors import InputError
 
 MAX_PAIRS = 5000
@@ -81,19 +81,18 @@ def difference_table(pairs: Sequence[Pair]) -> pd.DataFrame:
     """A row for each a - b. The corrected columns allow for all the rows at once."""
     rows = []
     for a, b in pairs:
-        difference = Contrast.of([a.returns, -b.returns], paired=a.shares_episodes(b))
-        alone = difference.interval()
-        jointly = difference.interval(RISK / len(pairs))
+        difference = contrast([a.returns, -b.returns], paired=a.shares_episodes(b))
+        jointly = difference.half_width_at(1 - RISK / len(pairs))
         rows.append(
             {
                 "task": a.task,
                 "a": a.agent,
                 "b": b.agent,
                 "mean": difference.mean,
-                "low": alone.lower,
-                "high": alone.upper,
-                "corrected_low": jointly.lower,
-                "corrected_high": jointly.upper,
+                "low": difference.lower,
+                "high": difference.upper,
+                "corrected_low": difference.mean - jointly,
+                "corrected_high": difference.mean + jointly,
                 "p": difference.p_value,
                 "corrected_p": None,
                 "paired": a.shares_episodes(b),
@@ -107,7 +106,7 @@ def difference_table(pairs: Sequence[Pair]) -> pd.DataFrame:
 def mean_table(entries: Sequence[Entry]) -> pd.DataFrame:
     rows = []
     for entry in entries:
-        mean = Contrast.of([entry.returns]).interval()
+        mean = contrast([entry.returns])
         seeds, episodes = entry.returns.shape
         sizes = {"task": entry.task, "agent": entry.agent, "seeds": seeds, "episodes": episodes}
         rows.append(

@@ -10,7 +10,7 @@ from dczero.experiments.figures.paper import Contender, Setting
 from dczero.experiments.studies.paper_plans import MISLED, MODEL, NETWORK, WRONG_MODELS
 from dczero.experiments.studies.study import Results
 from dczero.experiments.studies.training import RunPlan
-from dczero.intervals import Estimate, contrast, mean_interval
+from dczero.intervals import Estimate, contrast, mean_of
 
 FLAT_SHARE = 0.03  # of the gap from `random` to `myopic`
 HOLDS = "holds"
@@ -47,7 +47,7 @@ class Scores:
         return self._returns[cell, policy]
 
     def over_seeds(self, cell: str) -> Estimate:
-        return Estimate(*map(float, mean_interval(self.returns(cell).mean(1))))
+        return mean_of(self.returns(cell).mean(1))
 
     def references(self, cell: str) -> dict[str, float]:
         return {name: self.returns(cell, name).mean() for name in self.records[cell]["monitored_references"]}
@@ -76,7 +76,7 @@ class Scores:
         """How much the monitored return rose over the last quarter of the run."""
         table = self.curve(cell).pivot(index="step", columns="seed", values="eval_return")
         earlier = table[table.index <= 0.75 * table.index[-1]]
-        return Estimate(*map(float, mean_interval(table.iloc[-1] - earlier.iloc[-1])))
+        return mean_of(table.iloc[-1] - earlier.iloc[-1])
 
     def settings(self, plans: Iterable[RunPlan]) -> dict[str, Setting]:
         """For figures: the cells of `plans`, by environment."""
@@ -204,7 +204,7 @@ def judge_recurrence(scores: Scores) -> pd.DataFrame:
 def winner(lead: Estimate, span: float) -> str:
     """A win must be above 0 and may not be negligible. A tie is any other interval that is narrow enough."""
     for name, sign in ("model", 1), ("network", -1):
-        if is_above_zero(Estimate(sign * lead.mean, lead.half_width), NEGLIGIBLE * span) == HOLDS:
+        if is_above_zero(lead._replace(mean=sign * lead.mean), NEGLIGIBLE * span) == HOLDS:
             return name
     return "tie" if lead.within(TIE * span) else UNDECIDED
 

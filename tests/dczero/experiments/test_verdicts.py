@@ -21,6 +21,11 @@ from dczero.experiments.studies.verdicts import (
 from dczero.intervals import Estimate, contrast
 
 
+def around(mean, half_width):
+    unit = Estimate(0, 1, 10)
+    return unit._replace(mean=mean, error=half_width / unit.half_width)
+
+
 def test_with_no_noise_between_episodes_a_contrast_is_welchs_interval():
     first, second = np.random.default_rng(0).normal(size=(2, 5, 1)) * [[[1]], [[3]]]
     difference = contrast([np.tile(first, 4), -np.tile(second, 4)])
@@ -43,9 +48,9 @@ def test_the_interval_covers_the_truth_whichever_noise_dominates(by_seed, by_epi
 
 
 def test_the_rules():
-    leads = Estimate(2, 1), Estimate(-2, 1), Estimate(0, 0.5), Estimate(0.3, 0.1), Estimate(0.5, 1)
+    leads = around(2, 1), around(-2, 1), around(0, 0.5), around(0.3, 0.1), around(0.5, 1)
     assert [is_above_zero(lead, 1) for lead in leads] == [HOLDS, FAILS, FAILS, FAILS, UNDECIDED]
-    differences = Estimate(-1, 1), Estimate(-5, 1), Estimate(3, 1)
+    differences = around(-1, 1), around(-5, 1), around(3, 1)
     assert [is_within(difference, 3) for difference in differences] == [HOLDS, FAILS, UNDECIDED]
 
 
@@ -74,7 +79,7 @@ def test_every_claim_can_hold_and_can_fail(mean, verdict):
 
 def test_who_wins():
     leads = [(3, 1), (-3, 1), (0.3, 0.1), (-0.3, 0.1), (1, 3), (1, 5), (30, 40)]
-    winners = [winner(Estimate(*lead), span=100) for lead in leads]
+    winners = [winner(around(*lead), span=100) for lead in leads]
     assert winners == ["model", "network", "tie", "tie", "tie", UNDECIDED, UNDECIDED]
 
 

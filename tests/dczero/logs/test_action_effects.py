@@ -1,16 +1,24 @@
 """What each action does, against a regression by hand and against logs whose truth is known."""
 
+import json
+
+import jax
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.stats
 
+import dczero
+from dczero.cli.main import main
 from dczero.figures.fit import _actions
 from dczero.logs import effect_words
 from dczero.logs.action_effects import MOST_ACTIONS, action_effects, find_baseline
 from dczero.logs.chances import refuse_late_features
 from dczero.logs.columns import LogColumns
 from dczero.logs.reading import read_log
+from dczero.logs.simulator import FitEnv
+from dczero.rollout import play_episode
+from dczero.runs.fit_folder import load_fit
 from envs import InputError
 
 
@@ -187,3 +195,48 @@ def test_a_feature_from_after_the_action_is_refused_and_those_behind_the_chances
     refuse_late_features(
         read(table.assign(action=random.integers(choices), p=1 / choices), features=("free",))
     )
+
+
+FLAGS = ["--user", "user", "--action", "action", "--response", "y", "--propensity", "p"]
+
+
+def test_the_command_refuses_a_late_feature_and_an_unknown_baseline(tmp_path, capsys):
+    random, table = rows(9, 500, 2)
+    drawn(random, table, 0.5).assign(y=table.step).to_csv(log := tmp_path / "log.csv")
+    for flag, value, cause in ("--features", "sent", "predicts the action"), ("--baseline", "snd", "'snd'"):
+        assert main(["fit", str(log), *FLAGS, flag, value, "--out", str(tmp_path / "fit")]) == 2
+        assert cause in capsys.readouterr().err and not (tmp_path / "fit").exists()
+
+
+@pytest.mark.slow
+def test_a_fit_tells_of_a_bait_and_its_simulator_loses_the_users_that_it_drives_away(tmp_path, capsys):
+    random, table = rows(10, 3000, 12)
+    action = random.integers(8, size=len(table))
+    table["action"] = np.array(["<b>$bait$", *"abcdefg"])[action]
+    table = table.assign(p=1 / 8, y=random.random(len(table)) < 0.3 + 0.2 * (action == 0))
+    uses = pd.Series(action == 0).groupby(table.user).cumsum()
+    leaves = random.random(len(table)) < 0.01 + 0.04 * uses
+    table[leaves.groupby(table.user).cumsum() == leaves].to_csv(log := tmp_path / "log.csv")
+    out = tmp_path / "fit"
+    assert main(["fit", str(log), *FLAGS, "--baseline", "C", "--out", str(out)]) == 0
+
+    assert "Against 'c', '<b>$bait$' drives users away" in capsys.readouterr().out
+    page = (out / "report.html").read_text()
+    assert "<b>" not in page and "$bait$" in page[page.index("<h1>") : page.index("</h1>")]
+    report = json.loads((out / "report.json").read_text())
+    assert report["simulator"]["leaves_by_actions"] == ["<b>$bait$"]
+
+    env = FitEnv(load_fit(out), {"true": 1}, horizon=12)
+    bait = dczero.Choice(np.int32(env.description.vocabulary.actions.index("<b>$bait$")))
+
+    def steps(key):
+        episode, _ = play_episode(env, lambda first: (lambda carry, state, key: (bait, carry), ()), key)
+        return episode.valid.sum()
+
+    played = jax.vmap(steps)(jax.random.split(jax.random.key(0), 2000)).mean()
+    assert played == pytest.approx(1 + np.cumprod(0.99 - 0.04 * np.arange(1, 12)).sum(), rel=0.15)
+    past, strays = FitEnv(env.file, {"true": 1}, horizon=14).first_past(), []
+    for step in range(14):
+        strays.append(bool(env.strays(past, 1 + step % 6)))
+        past = env.after(past, 1 + step % 6, step % 2)
+    assert strays == [False] * 12 + [True] * 2

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from dczero.logs.amounts import class_means, find_edges
 from dczero.logs.columns import LogColumns
+from dczero.logs.ids import class_means, find_edges
 from dczero.logs.overlap import learnt_users, was_learnt
 from dczero.logs.reading import read_log
 from envs import InputError

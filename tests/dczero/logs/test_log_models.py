@@ -14,23 +14,19 @@ import scipy.stats
 
 from dczero.history.events import Events, Rows, take
 from dczero.history.hazard import counted_uses, hazard, logged_uses
-from dczero.history.linear import Traces
-from dczero.history.logistic import Design, Logistic
-from dczero.history.memory_length import estimate_alpha
+from dczero.history.logistic import Design, Logistic, estimate_alpha
 from dczero.history.regression import Regression, Table, Whitened
-from dczero.history.rung import TrainingData
+from dczero.history.rung import Traces, TrainingData
 from dczero.history.tally import Tally
 from dczero.logs.columns import LogColumns
 from dczero.logs.coverage import unknowns
 from dczero.logs.endings import find_endings, fit_leaving
 from dczero.logs.ensemble import Ensemble
 from dczero.logs.fit_file import FitFile
-from dczero.logs.memory_window import shortest_window
-from dczero.logs.order import study_order
+from dczero.logs.order import shortest_window, study_order
 from dczero.logs.reading import read_log
-from dczero.logs.scores import mean_auc, mean_per_row, users_differ
+from dczero.logs.scores import mean_auc, mean_per_row, split_users, users_differ
 from dczero.logs.simulator import worst_corner
-from dczero.logs.users import split_users
 from envs import InputError
 
 SMALL = Tally(actions=2, groups=0, responses=2, predicted=2)
@@ -85,9 +81,7 @@ def test_the_tally_is_its_definition():
             np.testing.assert_allclose(found[f"{scope}_age"], np.log1p(ages), atol=1e-3)
 
 
-@pytest.mark.parametrize("backend", ["cpu", "gpu"])
-def test_the_regression_finds_the_mode_for_each_weighting(backend, monkeypatch):
-    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+def test_the_regression_finds_the_mode_for_each_weighting():
     random = np.random.default_rng(0)
     features, ids = random.normal(size=(300, 2)).astype(np.float32) + 3, random.integers(4, size=300)
     response, weights = random.integers(4, size=300), random.integers(3, size=(2, 300))
@@ -105,7 +99,7 @@ def test_the_regression_finds_the_mode_for_each_weighting(backend, monkeypatch):
 
 
 @pytest.mark.parametrize("kind", [Logistic, Traces])
-def test_a_rung_predicts_step_by_step_what_its_regression_fitted(kind, monkeypatch):
+def test_a_rung_predicts_step_by_step_what_its_regression_fitted(kind):
     """With too many actions for kinds, and enough responses for a term of their own."""
     tally, events = Tally(30, 0, 4, 3), random_events(5000, 30, 4)
     events = events._replace(response=np.where(np.roll(events.action, 2) < 9, 0, events.response))
@@ -123,11 +117,9 @@ def test_a_rung_predicts_step_by_step_what_its_regression_fitted(kind, monkeypat
     assert {"lasting", "own"} & set(terms) and losses[counted].mean() < 0.97 * scipy.stats.entropy(
         np.bincount(events.response[counted])
     )
-    on_the_host = regression.solve(precisions).objective
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    assert regression.solve(precisions).objective == pytest.approx(on_the_host, abs=0.05)
 
 
+@pytest.mark.slow
 def test_the_interval_holds_alpha_about_as_often_as_it_says():
     covered, widths = [], []
     for seed, alpha in enumerate(np.repeat([0.5, 0.8, 0.95, 0.99], 10)):
@@ -171,6 +163,7 @@ def test_the_verdicts(features, differences, matters, verdict):
         np.testing.assert_allclose(found["effects"]["anything"]["curve"][:10], truth, atol=0.15)
 
 
+@pytest.mark.slow
 def test_an_effect_whose_sign_depends_on_the_action_is_not_averaged():
     log = simulate(0, 0.7, [[0.5, -0.5], [-0.2, 0.2]], users=600, differences=1.0)
     found = study_order(SMALL, log, 0.7)
@@ -266,6 +259,7 @@ def memoryless(seed, form):
     return read_log(frame, LogColumns("u", "a", "r", time="t"), [].append)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["copies", "moments sorted by response"])
 def test_rows_that_are_no_history_do_not_make_the_order_matter(form):
     assert sum(study_order(SMALL, memoryless(seed, form), 0.7)["order_matters"] for seed in range(25)) <= 1
@@ -321,7 +315,7 @@ def test_the_scores_and_their_errors_over_users():
 
     auc = mean_auc(log_probs, response, user)
     redrawn = [area((10 * random.integers(60, size=(60, 1)) + np.arange(10)).ravel()) for _ in range(300)]
-    assert auc.value == pytest.approx(area(slice(None))) and auc.error == pytest.approx(
+    assert auc.mean == pytest.approx(area(slice(None))) and auc.error == pytest.approx(
         np.std(redrawn), rel=0.15
     )
     usual = scipy.stats.ttest_1samp(scores.reshape(60, 10).mean(1), 0).confidence_interval()
