@@ -166,7 +166,8 @@ class StoredWeights(NamedTuple):
     def to_bytes(self) -> bytes:
         file = io.BytesIO()
         entries: dict[str, Any] = {"format_version": FORMAT_VERSION, "steps": self.steps, "seeds": self.seeds}
-        np.savez(file, **entries | dict(self.arrays))
+        entries.update(self.arrays)
+        np.savez(file, **entries)
         return file.getvalue()
 
 

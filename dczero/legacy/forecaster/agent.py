@@ -69,7 +69,7 @@ class Forecaster(Agent):
     def act(
         self, weights: Any, memory: Any, observation: Observation, key: Array, explore: Array
     ) -> tuple[Choice, Any]:
-        (traces, effects, rate) = memory
+        traces, effects, rate = memory
         view = self._view(observation)
         step = jnp.asarray(observation.step)
         moved = self._model(weights, view).advance(
