@@ -6,30 +6,46 @@ import gymnasium
 
 from dczero.config.env import EnvConfig
 from dczero.config.loading import validate
-from dczero.gym.env import GymEnv
-from dczero.gym.pickling import Recipe
+from dczero.gym.env import GymEnv, GymVectorEnv
+from dczero.gym.simulator import Recipe
 from dczero.runs.env_source import load_source
+from envs.errors import InputError
 from envs.generators import GENERATORS
 from envs.model_file import shipped_models
 from envs.movielens import DYNAMICS
 from envs.user_code import SHIPPED
 
-__all__ = ["GymEnv"]
+__all__ = ["GymEnv", "GymVectorEnv"]
 
 
-def _make(render_mode: str | None = None, **keys: Any) -> GymEnv:
+def _make(**keys: Any) -> GymEnv:
+    return GymEnv(_recipe(**keys))
+
+
+def _make_vector(num_envs: int, **keys: Any) -> GymVectorEnv:
+    if "max_episode_steps" in keys:
+        raise InputError('set horizon in place of max_episode_steps, or pass vectorization_mode="sync"')
+    return GymVectorEnv(_recipe(**keys), num_envs)
+
+
+def _recipe(render_mode: str | None = None, **keys: Any) -> Recipe:
     """`keys` are those of a config's `env` section. Some libraries always ask to render; nothing is drawn."""
     config = validate(EnvConfig, keys)
-    return GymEnv(Recipe(config, load_source(config)))
+    return Recipe(config, load_source(config))
 
 
-def _register() -> None:
+def _register(title: str, **keys: str) -> None:
+    gymnasium.register(
+        f"dczero/{title}-v0", f"{__name__}:_make", vector_entry_point=f"{__name__}:_make_vector", kwargs=keys
+    )
+
+
+def _register_all() -> None:
     names = {"dynamics": DYNAMICS, "model": [*shipped_models(), *GENERATORS], "factory": SHIPPED}
     for key, choices in names.items():
         for name in choices:
-            title = name.title().replace("_", "")
-            gymnasium.register(f"dczero/{title}-v0", f"{__name__}:_make", kwargs={key: name})
-    gymnasium.register("dczero/Custom-v0", f"{__name__}:_make")
+            _register(name.title().replace("_", ""), **{key: name})
+    _register("Custom")
 
 
-_register()
+_register_all()

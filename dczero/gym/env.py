@@ -1,15 +1,20 @@
-"""Gymnasium's interface to an `Environment`."""
+"""Gymnasium's interfaces to an `Environment`: for one episode, and for many side by side."""
 
-import os
+from collections.abc import Sequence
 from typing import Any
 
 import gymnasium
+import jax
+import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
+from gymnasium.utils import seeding
+from gymnasium.vector import AutoresetMode
+from gymnasium.vector.utils import batch_space
+from jax import Array
 
-from dczero.gym import forks, pickling
-from dczero.gym.simulator import Moment, Simulator
-from envs.dcmdp import Environment
+from dczero.gym.simulator import Leaves, Moment, Recipe, Simulator, refuse_a_fork, vector_bounds
+from envs.dcmdp import Environment, Spec
 from envs.errors import InputError
 from envs.faults import action_faults, too_few
 
@@ -28,96 +33,174 @@ class GymEnv(gymnasium.Env):
     observation_space: spaces.Box
     action_space: spaces.Discrete | spaces.MultiDiscrete
 
-    def __init__(self, dcmdp: Environment | pickling.Recipe) -> None:
-        if not isinstance(dcmdp, Environment | pickling.Recipe):
+    def __init__(self, dcmdp: Environment | Recipe) -> None:
+        if not isinstance(dcmdp, Environment | Recipe):
             raise InputError(f"GymEnv takes an envs.Environment, got {type(dcmdp).__name__}")
-        self._host = _Host(dcmdp)
+        self._simulator = Simulator(dcmdp)
+        self._state: Leaves = []
         self._now: Moment | None = None
-        low, high, self._sizes = self._host.simulator().spaces()
-        self.observation_space = spaces.Box(low, high, dtype=np.float32)
-        sizes = np.full(self._sizes.action_shape, self._sizes.num_actions)
-        self.action_space = spaces.MultiDiscrete(sizes) if sizes.ndim else spaces.Discrete(int(sizes))
+        self.observation_space, self.action_space = _spaces(self.dcmdp)
 
     @property
     def dcmdp(self) -> Environment:
-        return self._host.simulator().dcmdp
+        return self._simulator.dcmdp
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
+        refuse_a_fork()
         super().reset(seed=seed)
-        return self._enter(self._host.simulator().reset(self._next_seed()))
+        now = self._enter(*self._simulator.reset(_next_seed(self.np_random)))
+        return now.vector, self._mask_info()
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        refuse_a_fork()
         if self._now is None or self._now.done:
             raise gymnasium.error.ResetNeeded("call reset() before the first step, and after the last")
         if action not in self.action_space:
             raise InputError(f"action must be in {self.action_space}, got {action!r}")
         action = np.asarray(action, np.int32)
-        _, _, unavailable, repeated = action_faults(self._sizes, self._now.available, action, np)
-        if unavailable:
-            raise InputError(
-                f"action {action} is not available at step {self._now.step}; choose one that "
-                "info['action_mask'] allows, as action_space.sample(info['action_mask']) does"
-            )
-        if repeated:
-            raise InputError(f"the slate {action} repeats an action, as action_space.sample() may")
-        now = self._host.simulator().step(self._next_seed(), self._now.state, action)
-        vector, info = self._enter(now)
-        return vector, now.reward, now.done, False, {"context": now.context} | info
+        _check_action(self.dcmdp.spec, self._now.available, action, self._now.step)
+        now = self._enter(*self._simulator.step(_next_seed(self.np_random), self._state, action))
+        info = {"context": now.context.tolist()} | self._mask_info()
+        return now.vector, float(now.reward), bool(now.done), False, info
 
     def action_masks(self) -> np.ndarray:
         """Which actions may be taken next, [A] booleans."""
-        if self._now is None:
-            raise gymnasium.error.ResetNeeded("call reset() before action_masks()")
-        available = self._now.available
-        return np.ones(self._sizes.num_actions, bool) if available is None else available.copy()
+        return _masks(self.dcmdp.spec, self._now)
 
-    def close(self) -> None:
-        self._host.close()
+    def _enter(self, state: Leaves, now: Moment) -> Moment:
+        self._now = None  # in case it is refused
+        self._now = _checked(self.dcmdp.spec, self.observation_space, now)
+        self._state = state
+        return self._now
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_now": self._now and self._now.packed()}
+    def _mask_info(self) -> dict[str, Any]:
+        """As the spaces' `sample` takes it."""
+        if self._now is None or self._now.available is None:
+            return {}
+        mask = self._now.available.astype(np.int8)
+        slate_size = self.dcmdp.spec.slate_size
+        return {"action_mask": (mask,) * slate_size if slate_size > 1 else mask}
 
-    def _next_seed(self) -> np.uint32:
-        return self.np_random.integers(2**32, dtype=np.uint32)
 
-    def _enter(self, now: Moment) -> tuple[np.ndarray, dict[str, Any]]:
-        self._now = None
-        low, high = self.observation_space.low, self.observation_space.high
-        if (outside := (now.vector < low) | (now.vector > high)).any():
-            at = outside.argmax()
-            raise InputError(
-                f"entry {at} of the observation is {now.vector[at]:.8g} at step {now.step}, but "
-                f"observation_bounds gives it {low[at]:g} to {high[at]:g}"
-            )
-        if not (now.available is None or now.available.sum() >= self._sizes.slate_size or now.done):
-            raise InputError(too_few(self._sizes).replace(";", f" at step {now.step};"))
-        self._now = now
+class GymVectorEnv(gymnasium.vector.VectorEnv):
+    """Plays as a `SyncVectorEnv` of `GymEnv`s does, in one compiled program.
+
+    An episode that has ended starts anew at the next step, whose action for it is ignored.
+    """
+
+    single_observation_space: spaces.Box
+
+    def __init__(self, dcmdp: Environment | Recipe, num_envs: int) -> None:
+        self._simulator = Simulator(dcmdp)
+        self._spec = self._simulator.dcmdp.spec
+        self._compiled_advance = jax.jit(self._advance)
+        self._compiled_reset = jax.jit(jax.vmap(self._simulator.reset))
+        self._draws = [seeding.np_random()[0] for _ in range(num_envs)]
+        self._states: Leaves = []
+        self._now: Moment | None = None
+        self.metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP}
+        self.num_envs = num_envs
+        self.single_observation_space, self.single_action_space = _spaces(self._simulator.dcmdp)
+        self.observation_space = batch_space(self.single_observation_space, num_envs)
+        self.action_space = batch_space(self.single_action_space, num_envs)
+
+    def reset(
+        self, *, seed: int | Sequence[int] | None = None, options: Any = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        """Environment i gets the seed `seed + i`, or `seed[i]`."""
+        refuse_a_fork()
+        if options:
+            raise InputError('reset takes no options here; for those, pass vectorization_mode="sync"')
+        if seed is not None:
+            seeds = seed if isinstance(seed, Sequence) else range(seed, seed + self.num_envs)
+            if len(seeds) != self.num_envs:
+                raise InputError(f"reset takes one seed, or {self.num_envs}; got {len(seeds)}")
+            self._draws = [seeding.np_random(each)[0] for each in seeds]
+        now = self._enter(*self._compiled_reset(self._next_seeds()))
+        return now.vector, self._mask_info(now)
+
+    def step(self, actions: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
+        refuse_a_fork()
+        if (before := self._now) is None:
+            raise gymnasium.error.ResetNeeded("call reset() before the first step")
+        if (actions := np.asarray(actions)) not in self.action_space:
+            raise InputError(f"actions must be in {self.action_space}, got {actions!r}")
+        actions = actions.astype(np.int32)
+        if before.available is not None or self._spec.slate_size > 1:
+            masks = self.action_masks()
+            for row in np.flatnonzero(~before.done):
+                _check_action(self._spec, masks[row], actions[row], before.step[row])
+        now = self._enter(*self._compiled_advance(self._next_seeds(), self._states, actions, before.done))
+        info = {"context": now.context, "_context": ~before.done} | self._mask_info(now)
+        return now.vector, now.reward.astype(float), now.done.copy(), np.zeros_like(now.done), info
+
+    def action_masks(self) -> np.ndarray:
+        """Which actions may be taken next, [num_envs, A] booleans."""
+        return _masks(self._spec, self._now)
+
+    def _advance(self, seeds: Array, states: Leaves, actions: Array, ended: Array) -> tuple[Leaves, Moment]:
+        def restart(seed: Array, has_ended: Array, stepped: Any) -> Any:
+            return jax.lax.cond(has_ended, lambda: self._simulator.reset(seed), lambda: stepped)
+
+        stepped = jax.vmap(self._simulator.step)(seeds, states, actions)
+        return jax.lax.cond(jnp.any(ended), lambda: jax.vmap(restart)(seeds, ended, stepped), lambda: stepped)
+
+    def _next_seeds(self) -> np.ndarray:
+        return np.array([_next_seed(draws) for draws in self._draws])
+
+    def _enter(self, states: Leaves, now: Moment) -> Moment:
+        self._now = None  # in case it is refused
+        self._now = _checked(self._spec, self.single_observation_space, now)
+        self._states = states
+        return self._now
+
+    def _mask_info(self, now: Moment) -> dict[str, Any]:
         if now.available is None:
-            return now.vector, {}
-        mask, size = now.available.astype(np.int8), self._sizes.slate_size  # as the spaces' `sample` takes it
-        return now.vector, {"action_mask": (mask,) * size if size > 1 else mask}
+            return {}
+        return {"action_mask": now.available.astype(np.int8), "_action_mask": np.ones_like(now.done)}
 
 
-class _Host:
-    """Gives each process a simulator of one environment. Simulators have no state, so copies share them."""
+def _spaces(env: Environment) -> tuple[spaces.Box, spaces.Discrete | spaces.MultiDiscrete]:
+    observations = spaces.Box(*vector_bounds(env), dtype=np.float32)
+    if env.spec.slate_size > 1:
+        return observations, spaces.MultiDiscrete(np.full(env.spec.slate_size, env.spec.num_actions))
+    return observations, spaces.Discrete(env.spec.num_actions)
 
-    def __init__(self, source: pickling.Source) -> None:
-        self._source = source
-        self._simulators: dict[int, Simulator | forks.RemoteSimulator] = {}
 
-    def simulator(self) -> Simulator | forks.RemoteSimulator:
-        process = os.getpid()
-        if process not in self._simulators:
-            kind = Simulator if forks.can_run_jax() else forks.RemoteSimulator
-            self._simulators[process] = kind(self._source)
-        return self._simulators[process]
+def _next_seed(draws: np.random.Generator) -> np.uint32:
+    return draws.integers(2**32, dtype=np.uint32)
 
-    def close(self) -> None:
-        if not forks.can_run_jax():
-            self._simulators.pop(os.getpid(), None)
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "_Host":
-        return self
+def _masks(spec: Spec, now: Moment | None) -> np.ndarray:
+    if now is None:
+        raise gymnasium.error.ResetNeeded("call reset() before action_masks()")
+    return (
+        np.ones((*now.done.shape, spec.num_actions), bool) if now.available is None else now.available.copy()
+    )
 
-    def __reduce__(self) -> tuple[type["_Host"], tuple[bytes]]:
-        return _Host, (pickling.pack(self._source),)
+
+def _check_action(spec: Spec, available: np.ndarray | None, action: np.ndarray, step: int) -> None:
+    _, _, unavailable, repeated = action_faults(spec, available, action, np)
+    if unavailable:
+        raise InputError(
+            f"action {action} is not available at step {step}; choose one that "
+            "info['action_mask'] allows, as action_space.sample(info['action_mask']) does"
+        )
+    if repeated:
+        raise InputError(f"the slate {action} repeats an action, as action_space.sample() may")
+
+
+def _checked(spec: Spec, space: spaces.Box, now: Moment) -> Moment:
+    """Of one episode or of a batch, as NumPy arrays of its own."""
+    now = Moment._make(None if part is None else np.array(part) for part in now)
+    if (outside := (now.vector < space.low) | (now.vector > space.high)).any():
+        *row, entry = np.argwhere(outside)[0]
+        raise InputError(
+            f"entry {entry} of the observation is {now.vector[*row, entry]:.8g} at step {now.step[*row]}, "
+            f"but observation_bounds gives it {space.low[entry]:g} to {space.high[entry]:g}"
+        )
+    if now.available is not None:
+        is_stuck = (now.available.sum(-1) < spec.slate_size) & ~now.done
+        if is_stuck.any():
+            raise InputError(too_few(spec).replace(";", f" at step {now.step[is_stuck][0]};"))
+    return now

@@ -7,9 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
-from dczero.gym import GymEnv
+from dczero.gym import GymEnv, GymVectorEnv, simulator
 from envs import InputError, LogisticEnv, Observation, load_model
+from envs.user_code import UserCode
 from tests.manual import run_examples
 
 NAMES = [name for name in gymnasium.registry if name.startswith("dczero/") and "Custom" not in name]
@@ -157,3 +159,78 @@ def test_the_page_on_gymnasium():
     assert not names["terminated"] and names["shop"].reset(seed=0)[0][0] == 3
     assert names["shop"].observation_space.high[0] == 3 and names["rewards"].shape == (4,)
     assert names["twin"].step(0)[1] == names["env"].step(0)[1]
+
+
+@pytest.mark.parametrize("name", ["Driver", "dwindling"])
+def test_a_batch_plays_as_single_environments_do(name):
+    if name == "Driver":
+        batch, single = gymnasium.make_vec("dczero/Driver-v0", 3), gymnasium.make("dczero/Driver-v0")
+    else:
+        single = dwindling(horizon=3)
+        batch = GymVectorEnv(single.dcmdp, 3)
+    apart = SyncVectorEnv([lambda: copy.deepcopy(single)] * 3)
+    assert isinstance(batch, GymVectorEnv)
+    np.testing.assert_equal(batch.reset(seed=4), apart.reset(seed=4))
+    endings = 0
+    for _ in range(30):
+        (*ours, info), (*theirs, their_info) = (each.step(np.full(3, 2)) for each in (batch, apart))
+        for found, expected in zip(ours, theirs, strict=True):
+            np.testing.assert_allclose(found, expected, atol=1e-6)
+        for key in {"context", "action_mask"} & their_info.keys():
+            given = their_info[f"_{key}"]
+            np.testing.assert_equal((info[f"_{key}"], info[key][given]), (given, their_info[key][given]))
+        endings += ours[2].sum()
+    assert endings > 3
+
+
+def test_a_batch_refuses_an_action_that_is_not_available():
+    batch = GymVectorEnv(dwindling(horizon=3).dcmdp, 2)
+    batch.reset(seed=0)
+    batch.step([0, 0])
+    with pytest.raises(InputError, match="action 0 is not available at step 1"):
+        batch.step([2, 0])
+
+
+def test_a_forked_worker_is_told_to_spawn(monkeypatch):
+    env = GymEnv(walk())
+    monkeypatch.setattr(simulator, "_IMPORTING_PROCESS", -1)
+    for work in env.reset, lambda: GymEnv(walk()):
+        with pytest.raises(InputError, match="spawn"):
+            work()
+
+
+FACTORY = """
+from typing import NamedTuple
+import jax
+from envs import LogisticEnv, Observation
+
+class Shelf(NamedTuple):
+    price: jax.Array
+
+def draw(key):
+    return Shelf(jax.random.uniform(key))
+
+def make():
+    return LogisticEnv(
+        start=draw,
+        reward=lambda shelf, action, context: shelf.price,
+        transition=lambda key, shelf, action, context: draw(key),
+        observe=lambda shelf: Observation([shelf.price], available=[False, True]),
+        features=lambda shelf, action, context: [shelf.price],
+        horizon=3, actions=2, contexts=2, alpha=0.5,
+    )
+"""
+
+
+@pytest.mark.slow
+def test_spawned_workers_play_as_one_process_does(tmp_path):
+    (tmp_path / "shelf.py").write_text(FACTORY)
+    address = f"{tmp_path / 'shelf.py'}:make"
+    pickled = GymEnv(UserCode.read("env.factory", address).load()())
+    makers = [lambda: gymnasium.make("dczero.gym:dczero/Custom-v0", factory=address), lambda: pickled]
+    spawned, local = AsyncVectorEnv(makers, context="spawn"), SyncVectorEnv(makers)
+    played = [
+        [each.reset(seed=0)] + [each.step(np.ones(2, int)) for _ in range(5)] for each in (spawned, local)
+    ]
+    spawned.close()
+    np.testing.assert_equal(*played)
