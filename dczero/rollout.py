@@ -1,4 +1,4 @@
-"""Plays one episode, of an agent or of a reference. The environment's state stays here."""
+"""Plays episodes, of an agent or of a reference. The environment's state stays here."""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -9,10 +9,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from dczero.agent import Agent, Choice
+from dczero.keys import stream_key
 from dczero.lengths import batch_max
 from dczero.trajectory import Trajectory
 from envs.dcmdp import SLATE, Environment, Feedback, Reference, State, episode_keys, keys_of_step
-from envs.faults import step_fault
+from envs.faults import first_fault, step_fault
 from envs.tracing import told_spec
 
 Choose = Callable[[Any, State, Array], tuple[Choice, Any]]  # from a memory, a state and a key
@@ -26,6 +27,21 @@ class Trace(NamedTuple):
     history_logits: Array | None  # [X], the part of them that the action has no say in
     estimates: Mapping[str, Array]  # the agent's
     fault: Array  # see `envs.faults`
+
+
+Summarise = Callable[[Trajectory, Trace], Any]  # what to keep of one episode
+
+
+def play_batch(
+    env: Environment, actor: Actor, summarise: Summarise, seed: Array, stream: Array, numbers: Array
+) -> tuple[Any, Array]:
+    """The summaries of the episodes with these numbers, and their faults for `refuse_faults`."""
+
+    def play(number: Array) -> tuple[Any, Array]:
+        episode, trace = play_episode(env, actor, stream_key(seed, stream, number))
+        return summarise(episode, trace), first_fault(trace.fault, episode.action)
+
+    return jax.vmap(play)(numbers)
 
 
 def play_episode(env: Environment, actor: Actor, key: Array) -> tuple[Trajectory, Trace]:

@@ -20,12 +20,12 @@ from dczero.company import COMPANY
 from dczero.diagnostics import diagnose
 from dczero.keys import Stream, stream_key
 from dczero.programs import Program
-from dczero.rollout import agent_actor, at_every_step, play_episode
+from dczero.rollout import Trace, agent_actor, at_every_step, play_batch
 from dczero.templates import Template
 from dczero.trajectory import Trajectory
 from envs.dcmdp import Environment
 from envs.errors import InputError
-from envs.faults import first_fault, refuse_faults
+from envs.faults import refuse_faults
 from envs.memory_limits import usable_cores
 
 SEED_AXIS = "seed"
@@ -198,18 +198,19 @@ class Trainer:
         stream: Array,
         explore: Array,
     ) -> Any:
-        def play(number: Array) -> tuple[Trajectory, dict[str, Array], Array]:
+        def summarise(episode: Trajectory, trace: Trace) -> tuple[Trajectory, dict[str, Array]]:
+            return episode, diagnose(episode, trace, agent.discount)
+
+        def play(numbers: Array) -> tuple[Trajectory, dict[str, Array], Array]:
             actor = agent_actor(env, agent, weights, explore)
-            episode, trace = play_episode(env.as_played(explore), actor, stream_key(seed, stream, number))
-            return (
-                episode,
-                diagnose(episode, trace, agent.discount),
-                first_fault(trace.fault, episode.action),
+            (episodes, measures), faults = play_batch(
+                env.as_played(explore), actor, summarise, seed, stream, numbers
             )
+            return episodes, measures, faults
 
         numbers = first + jnp.arange(self.episodes, dtype=jnp.uint32)
         share = numbers.reshape(self.mesh.shape[BATCH_AXIS], -1)[jax.lax.axis_index(BATCH_AXIS)]
-        played = self._if_active(active, jax.vmap(play), share, lambda share, zeros: zeros)
+        played = self._if_active(active, play, share, lambda share, zeros: zeros)
         return jax.lax.all_gather(played, BATCH_AXIS, tiled=True)
 
     def _learn(

@@ -15,6 +15,7 @@ LAYERS = [
     ["dczero.templates", "dczero.programs", "dczero.company"],
     ["dczero.rollout", "dczero.diagnostics", "dczero.agent_contract", "dczero.trainer"],
     ["dczero.host"],
+    ["dczero.play"],
     ["dczero.history"],
     ["dczero.agents"],
     ["dczero.config.train", "dczero.config.loading", "dczero.config.grid"],

@@ -38,7 +38,6 @@ def run(args: argparse.Namespace) -> None:
 
     changed = {key: now for key, (_, now) in changed_keys(config, changed_config(config, changes)).items()}
 
-    from dczero.runs.comparison import compare
     from dczero.runs.env_source import env_name
     from dczero.runs.trained import Run
 
@@ -52,9 +51,7 @@ def run(args: argparse.Namespace) -> None:
         say(f"Changed: {listed}. The agent is {'told' if args.tell_agent else 'not told'}.")
     # What a user's code prints must not spoil `--json`.
     with contextlib.redirect_stdout(sys.stderr), progress("evaluating", args.episodes) as report:
-        agent, references = trained.episode_returns(args.episodes, args.seed, args.simulations, report)
-        predicted = trained.predicted(args.episodes, args.seed, args.simulations)
-    transfer = {"changes": changed, "agent_told": args.tell_agent} if changes else {}
-    print_comparison(
-        {"steps": trained.steps} | compare(trained.env, references, agent) | predicted | transfer, args.json
-    )
+        result = trained.evaluate(args.episodes, args.seed, args.simulations, report=report)
+    if changes:
+        result |= {"changes": changed, "agent_told": args.tell_agent}
+    print_comparison(result, args.json)

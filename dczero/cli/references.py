@@ -19,16 +19,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     config = load_config(TrainConfig, args.config, args.overrides)
 
-    from dczero.runs.env_building import build_env
-    from dczero.runs.env_source import load_source
-
-    env = build_env(config.env, load_source(config.env))
-
-    from dczero.keys import Stream
-    from dczero.logs.prediction import predict_returns
-    from dczero.runs.comparison import compare, reference_returns
+    from dczero.runs.outside_policy import evaluate_references
 
     # What a user's code prints must not spoil `--json`.
     with contextlib.redirect_stdout(sys.stderr):
-        returns = reference_returns(env, args.episodes, Stream.TESTING, args.seed)
-    print_comparison(compare(env, returns) | predict_returns(env, args.episodes, args.seed), args.json)
+        result = evaluate_references(config.env, args.episodes, args.seed)
+    print_comparison(result, args.json)

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from dczero.diagnostics import diagnose
 from dczero.host.rollout import HostRollout
-from dczero.keys import Stream, stream_key
+from dczero.keys import Stream
 from dczero.programs import Program
 from dczero.rollout import agent_actor
 from dczero.trainer import Measures, Trainer
@@ -23,8 +23,7 @@ from envs.host_env import HostEnv
 
 class _Given(NamedTuple):
     weights: Any  # of one seed
-    seed: Any
-    stream: Any
+    explore: Any
     numbers: Any  # of the agent's template
 
 
@@ -46,14 +45,14 @@ class HostTrainer(Trainer):
     ) -> tuple[Trajectory, Measures]:
         if jax.process_count() > 1:
             weights = multihost_utils.process_allgather(weights, tiled=True)
-        weights, firsts = jax.device_get(weights), np.broadcast_to(first, seeds.shape)
+        weights = jax.device_get(weights)
+        firsts = np.broadcast_to(first, seeds.shape)
         played = {}
         for place in np.flatnonzero(np.broadcast_to(active, seeds.shape)).tolist():
             own = jax.tree.map(lambda part, place=place: part[place], weights)
             numbers = (firsts[place] + np.arange(self.episodes)).astype(np.uint32)
-            played[place] = self._rollout(
-                _Given(own, seeds[place], np.uint32(stream), self._numbers[0]), numbers
-            )
+            given = _Given(own, np.bool_(stream == Stream.ACTING), self._numbers[0])
+            played[place] = self._rollout(given, seeds[place], np.uint32(stream), numbers)
         # Nothing is learnt from the episodes of a seed that waits, so any will do.
         each = [played.get(place, played[min(played)]) for place in range(len(seeds))]
         episodes, measures = jax.tree.map(lambda *parts: np.stack(parts), *each)
@@ -63,12 +62,11 @@ class HostTrainer(Trainer):
     def _rollout(self) -> HostRollout:
         def actor(given: _Given) -> Any:
             agent = self._templates[0].filled(given.numbers)
-            return agent_actor(self.env, agent, given.weights, given.stream == Stream.ACTING)
+            return agent_actor(self.env, agent, given.weights, given.explore)
 
         return HostRollout(
             self.env,
             actor,
-            lambda given, number: stream_key(given.seed, given.stream, number),
             lambda episode, trace: (episode, diagnose(episode, trace, self.agent.discount)),
             "the agent",
         )

@@ -11,19 +11,14 @@ from jax import Array
 
 from dczero.agent import Choice
 from dczero.history.events import take
-from dczero.host.rollout import HostRollout
-from dczero.keys import Stream, stream_key
 from dczero.logs.features import MOST_INPUTS
 from dczero.logs.simulator import FitEnv
-from dczero.rollout import Actor, Choose, Trace, play_episode
+from dczero.play import Rollout
+from dczero.rollout import Actor, Choose, Trace
 from dczero.slate import item_vectors, read_slate
 from dczero.trajectory import Trajectory
 from envs.dcmdp import Environment, State, random_action
-from envs.faults import first_fault, refuse_faults
-from envs.host_env import HostEnv
-from envs.tracing import episodes_at_once, reached_outputs
-
-_EPISODES_AT_ONCE = 256
+from envs.tracing import reached_outputs
 
 
 class Ids(NamedTuple):
@@ -50,9 +45,6 @@ def collect(
     The actor's `extras` are the chance of its action, or None if that is unknown.
     """
 
-    def key(seed: Any, number: Array) -> Array:
-        return stream_key(seed, Stream.TESTING, number)
-
     def logged(episode: Trajectory, trace: Trace) -> Any:
         steps = len(episode.action)
         seen = jax.tree.map(
@@ -62,20 +54,10 @@ def collect(
         shown = {"observation": seen.shared, "item": item(seen, episode.action)}
         shown = {name: part for name, part in shown.items() if part.shape[-1] <= MOST_INPUTS}
         happened = episode.action, episode.context, episode.reward, episode.extras, shown
-        return happened, episode.valid, first_fault(trace.fault, episode.action)
+        return happened, episode.valid
 
-    play: Callable[[Any, np.ndarray], Any]
-    if isinstance(env, HostEnv):
-        play = HostRollout(env, lambda seed: actor, key, logged, "the policy")
-    else:
-        play = jax.jit(jax.vmap(lambda *at: logged(*play_episode(env, actor, key(*at))), (None, 0)))
-    size, batches = episodes_at_once(env, min(episodes, _EPISODES_AT_ONCE)), []
-    for first in range(0, episodes, size):
-        with jax.default_matmul_precision("highest"):
-            batches.append(jax.device_get(play(np.int32(seed), first + np.arange(size, dtype=np.int32))))
-        report(min(first + size, episodes))
-    happened, valid, faults = jax.tree.map(lambda *parts: np.concatenate(parts)[:episodes], *batches)
-    refuse_faults(env.spec, faults, "the policy")
+    rollout = Rollout(env, lambda _: actor, logged, "the policy")
+    happened, valid = rollout.play(episodes, seed, report=report)
     (user, step), ids, positions = np.nonzero(valid), ids_of(env), env.spec.slate_size
     action, context, reward, chance, shown = take(happened, valid)
     slate, position = np.divmod(np.arange(action.size), positions)

@@ -1,6 +1,6 @@
 """The returns that a fit predicts, with the ensemble's interval, and how far a policy strays from the log."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -10,10 +10,10 @@ import scipy.stats
 from jax import Array
 
 from dczero.intervals import Estimate
-from dczero.keys import Stream, stream_key
 from dczero.logs.ensemble import Past
 from dczero.logs.simulator import SHORTLIST, FitEnv
-from dczero.rollout import Actor, agent_actor, play_episode, reference_actor
+from dczero.play import Rollout
+from dczero.rollout import Actor, Trace, agent_actor, reference_actor
 from dczero.trainer import Trainer
 from dczero.trajectory import Trajectory
 from envs.dcmdp import Environment
@@ -83,29 +83,27 @@ def _play(
 ) -> tuple[np.ndarray, tuple[float, float]]:
     """The returns, [B, episodes], averaged over the seeds; and an episode's steps that stray, and all."""
 
-    @jax.jit
-    def batch(member: Array, own: Any, numbers: Array) -> Array:
-        def play(number: Array) -> Sequence[Array]:
-            world = env.as_member(member)
-            episode, trace = play_episode(world, actor(own), stream_key(seed, Stream.TESTING, number))
-            assert trace.logits is not None
-            # Each reward counts by its mean, or a rare one might never be drawn.
-            means = jax.vmap(jnp.vdot)(jax.nn.softmax(trace.logits), jnp.asarray(env.rewards)[episode.action])
-            return means @ episode.valid, jnp.sum(_strays(env, episode) * episode.valid), episode.valid.sum()
+    def summarise(episode: Trajectory, trace: Trace) -> Array:
+        assert trace.logits is not None
+        # Each reward counts by its mean, or a rare one might never be drawn.
+        means = jax.vmap(jnp.vdot)(jax.nn.softmax(trace.logits), jnp.asarray(env.rewards)[episode.action])
+        strays = jnp.sum(_strays(env, episode), where=episode.valid)
+        return jnp.stack([means @ episode.valid, strays, episode.valid.sum()])
 
-        return jnp.stack(jax.vmap(play)(numbers))
-
-    size, seeds = min(episodes, _EPISODES_AT_ONCE), len(jax.tree.leaves(weights)[0])
-    each_seed = [jax.tree.map(lambda part, at=at: jnp.asarray(part[at]), weights) for at in range(seeds)]
-    with jax.default_matmul_precision("highest"):
-        found = [
-            np.hstack([batch(member, own, first + np.arange(size)) for first in range(0, episodes, size)])
-            for own in each_seed
-            for member in range(env.description.members)
-        ]
-    returns, strays, steps = (
-        np.reshape(found, (seeds, -1, *found[0].shape)).mean(0).swapaxes(0, 1)[..., :episodes]
+    rollout = Rollout(
+        env,
+        lambda given: actor(given["weights"]),
+        summarise,
+        "the policy",
+        varied=lambda given: env.as_member(given["member"]),
+        at_once=_EPISODES_AT_ONCE,
     )
+    found = []  # [seeds, members, episodes, 3]
+    for place in range(len(jax.tree.leaves(weights)[0])):
+        own = jax.tree.map(lambda part, place=place: jnp.asarray(part[place]), weights)
+        members = np.arange(env.description.members, dtype=np.int32)
+        found.append([rollout.play(episodes, seed, {"weights": own, "member": each}) for each in members])
+    returns, strays, steps = np.moveaxis(np.mean(found, axis=0), -1, 0)
     return returns.astype(np.float64), (float(strays.mean()), float(steps.mean()))
 
 

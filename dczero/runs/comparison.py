@@ -1,100 +1,51 @@
 """An agent beside the reference policies, on the same episodes."""
 
-import functools
 import math
 import numbers
-from collections.abc import Callable, Mapping
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from dczero.host.rollout import HostRollout
 from dczero.intervals import mean_interval
-from dczero.keys import Stream, stream_key
-from dczero.programs import Program
-from dczero.rollout import Actor, play_episode, reference_actor
-from dczero.templates import Template, env_template
+from dczero.keys import Stream
+from dczero.play import Rollout, episode_return
+from dczero.rollout import reference_actor
+from dczero.templates import env_template
 from envs.dcmdp import Environment
 from envs.errors import InputError
-from envs.faults import first_fault, refuse_faults
-from envs.host_env import HostEnv
-from envs.tracing import episodes_at_once
 
-EPISODES_AT_ONCE = 1024
-_BRIEF_WORK = 200_000
+REFERENCES_AT_ONCE = 1024
+_BRIEF_WORK = 200_000  # actions valued, below which compiling well takes longer than it saves
 
 
 def reference_returns(
     env: Environment, episodes: int, stream: Stream, seed: int = 0
 ) -> dict[str, np.ndarray]:
     """Each reference's returns, [episodes], on the episodes that `Trainer.evaluate` plays."""
-
-    def actors(env: Environment) -> dict[str, Actor]:
-        return {f"the reference '{name}'": reference_actor(each) for name, each in env.references().items()}
-
-    returns = _paired_returns(env_template(env), actors, episodes, stream, seed)
-    return dict(zip(env.references(), returns, strict=True))
-
-
-def paired_returns(
-    env: Environment, actors: Mapping[str, Actor], episodes: int, stream: Stream, seed: int
-) -> np.ndarray:
-    """[actors, episodes]. An actor's name is what messages call it."""
-    return _paired_returns(Template.fixed(env), lambda env: actors, episodes, stream, seed)
-
-
-def _paired_returns(
-    template: Template[Environment],
-    actors: Callable[[Environment], Mapping[str, Actor]],
-    episodes: int,
-    stream: Stream,
-    seed: int,
-) -> np.ndarray:
-    @functools.partial(jax.vmap, in_axes=(None, None, None, 0), out_axes=1)
-    def play(numbers: Array, stream: Array, seed: Array, episode: Array) -> tuple[Array, Array]:
-        env, key = template.filled(numbers), stream_key(seed, stream, episode)
-        with jax.default_matmul_precision("highest"):
-            played = [play_episode(env, actor, key) for actor in actors(env).values()]
-        faults = [first_fault(trace.fault, episode.action) for episode, trace in played]
-        return jnp.stack([episode.reward.sum() for episode, _ in played]), jnp.stack(faults)
-
-    env = template.value
-    size = episodes_at_once(env, min(episodes, EPISODES_AT_ONCE))
-    if isinstance(env, HostEnv):
-        each = (_returns_on_host(env, *named, episodes, size, stream, seed) for named in actors(env).items())
-        return np.stack(list(each))
+    template = env_template(env)
     # Only of shipped environments is it known that a step is cheap.
     brief = bool(template.identity) and episodes * env.spec.horizon * env.spec.num_actions <= _BRIEF_WORK
-    program = Program(play, "env.horizon or env.actions", runs_briefly=brief)
-    given = template.values, np.uint32(stream), np.int32(seed)
-    batches = [
-        program(*given, np.arange(first, first + size, dtype=np.int32)) for first in range(0, episodes, size)
-    ]
-    returns, faults = (np.concatenate(parts, axis=1)[:, :episodes] for parts in zip(*batches, strict=True))
-    for name, own_returns, own_faults in zip(actors(env), returns, faults, strict=True):
-        refuse_faults(env.spec, own_faults, name)
-        if not np.isfinite(own_returns).all():
-            raise InputError(f"the return of {name} is not finite in float32; scale the rewards down")
+
+    def returns_of(name: str) -> np.ndarray:
+        who = f"the reference '{name}'"
+        rollout = Rollout(
+            env,
+            lambda numbers: reference_actor(template.filled(numbers).references()[name]),
+            episode_return,
+            who,
+            varied=template.filled,
+            at_once=REFERENCES_AT_ONCE,
+            runs_briefly=brief,
+        )
+        return finite_returns(rollout.play(episodes, seed, template.values, stream=stream), who)
+
+    return {name: returns_of(name) for name in env.references()}
+
+
+def finite_returns(returns: np.ndarray, who: str) -> np.ndarray:
+    if not np.isfinite(returns).all():
+        raise InputError(f"the return of {who} is not finite in float32; scale the rewards down")
     return returns
-
-
-def _returns_on_host(
-    env: HostEnv, who: str, actor: Actor, episodes: int, size: int, stream: Stream, seed: int
-) -> np.ndarray:
-    """The returns, from batches of `size` episodes."""
-    play = HostRollout(
-        env,
-        lambda given: actor,
-        lambda given, number: stream_key(given[0], given[1], number),
-        lambda episode, trace: episode.reward.sum(),
-        who,
-    )
-    given, firsts = (np.int32(seed), np.uint32(stream)), range(0, episodes, size)
-    batches = [play(given, first + np.arange(size, dtype=np.int32)) for first in firsts]
-    return np.concatenate(batches)[:episodes]
 
 
 def check_episodes(episodes: int, seed: int) -> None:

@@ -1,16 +1,38 @@
 """What a trained agent believed in some episodes, beside the truth."""
 
+from pathlib import Path
+
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from dczero.figures.inspection import Inspection
-from dczero.keys import Stream, stream_key
-from dczero.rollout import agent_actor, at_every_step, play_episode
-from dczero.runs.player import Player
+from dczero.figures.inspection import Inspection, draw_inspection
+from dczero.figures.style import save_figure
+from dczero.play import Rollout
+from dczero.rollout import Trace, agent_actor, at_every_step
+from dczero.runs.env_source import env_name
+from dczero.runs.server import Player
+from dczero.runs.terminal import say
+from dczero.runs.trained import Run
+from dczero.trajectory import Trajectory
 from envs.errors import InputError
-from envs.faults import first_fault, refuse_faults
 from envs.host_env import HostEnv
+
+EPISODES = 32  # for the panels on the ensemble
+
+
+def inspect_run(run: Run, seed: int | None, episode: int, stem: Path) -> None:
+    """Draws one of the run's seeds in that episode, to `stem` as PNG and PDF."""
+    agent = run.config.agent
+    seed = run.config.seeds[0] if seed is None else seed
+    estimates_features = agent.forecasts or agent.name in ("dczero", "hybrid")
+    inspection = inspect_episodes(run.player(seed), episode, EPISODES if estimates_features else 1)
+    if inspection.logits is None:
+        say(f"{agent.name} has no estimates of σ or f to draw.")
+    title = f"{agent.label} on {env_name(run.config.env)} after {run.steps:,} steps"
+    figure = draw_inspection(inspection, agent.optimism, f"{title}: seed {seed}, episode {episode}")
+    stem.parent.mkdir(parents=True, exist_ok=True)
+    save_figure(figure, stem)
 
 
 def inspect_episodes(player: Player, first: int, count: int) -> Inspection:
@@ -22,9 +44,7 @@ def inspect_episodes(player: Player, first: int, count: int) -> Inspection:
         silent = "a simulator in Python" if isinstance(env, HostEnv) else "an environment with `draw_context`"
         raise InputError(f"inspect draws the true chances of the contexts, which {silent} does not tell")
 
-    def inspect(number: Array) -> tuple[Inspection, Array]:
-        actor = agent_actor(env, player.agent, player.weights, jnp.bool_(False))
-        episode, trace = play_episode(env, actor, stream_key(0, Stream.TESTING, number))
+    def inspect(episode: Trajectory, trace: Trace) -> Inspection:
         assert trace.logits is not None and trace.history_logits is not None
         drawn_from, history = (part[:, :-1] - part[:, -1:] for part in (trace.logits, trace.history_logits))
         features = _steps_of(history, episode.valid, env.spec.alpha)
@@ -39,14 +59,10 @@ def inspect_episodes(player: Player, first: int, count: int) -> Inspection:
             batch = at_every_step(jax.tree.map(lambda part: part[None], episode))
             if (by_member := player.agent.members_features(player.weights, batch)) is not None:
                 seen = seen._replace(spread=trace.estimates["context_spread"][:, :-1], features=by_member)
-        return seen, first_fault(trace.fault, episode.action)
+        return seen
 
-    with jax.default_matmul_precision("highest"):
-        inspection, faults = jax.device_get(
-            jax.jit(lambda numbers: jax.lax.map(inspect, numbers))(first + jnp.arange(count))
-        )
-    refuse_faults(env.spec, faults, "the agent")
-    return inspection
+    actor = agent_actor(env, player.agent, player.weights, jnp.bool_(False))
+    return Rollout(env, lambda _: actor, inspect, "the agent", at_once=1).play(count, seed=0, first=first)
 
 
 def _steps_of(logits: Array, valid: Array, alpha: float) -> Array:

@@ -1,9 +1,9 @@
-"""Scores a policy that was made elsewhere, on the episodes on which our runs are scored."""
+"""Scores a policy that was made elsewhere, or the references alone, on the episodes of our runs."""
 
 import copy
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,8 +20,10 @@ from dczero.host.batch import Batch
 from dczero.host.rollout import simulator_seed
 from dczero.keys import Stream, stream_key
 from dczero.logs.prediction import predict_returns
+from dczero.play import Rollout, episode_return
+from dczero.programs import at_full_precision
 from dczero.rollout import Actor, advance
-from dczero.runs.comparison import check_episodes, compare, paired_returns, reference_returns
+from dczero.runs.comparison import check_episodes, compare, finite_returns, reference_returns
 from dczero.runs.env_building import build_env
 from dczero.runs.env_source import EnvObject, load_source
 from envs.dcmdp import Environment, Observation, Spec, State, episode_keys, keys_of_step
@@ -34,6 +36,8 @@ if TYPE_CHECKING:
     import gymnasium
 
 Policy = Callable[[Any, Observation, Array], tuple[Any, Any]]
+# Yields each observation with its key, is sent each action, and returns the return.
+Episode = Generator[tuple[Observation, Array], Any, float]
 _WHO = "the policy"
 
 
@@ -62,13 +66,20 @@ def evaluate(
     elif isinstance(env, HostEnv) or not isinstance(env, Environment):
         env = build_env(EnvConfig(), EnvObject(env))
     first_memory = memory if callable(memory) else lambda seen: copy.deepcopy(memory)
-    play: Any = _compiled_returns if jit else _host_returns if isinstance(env, HostEnv) else _python_returns
+    play = _compiled_returns if jit else _python_returns
     checked = functools.partial(checked_choice, env.spec, policy)
     returns = play(env, checked, first_memory, episodes, seed)
     result = compare(env, reference_returns(env, episodes, Stream.TESTING, seed), {0: returns})
     if jit:
         result |= predict_returns(env, episodes, seed, lambda _: _actor(env, checked, first_memory))
     return {key: value for key, value in result.items() if not key.startswith("seed_")}
+
+
+def evaluate_references(config: EnvConfig, episodes: int, seed: int) -> dict[str, Any]:
+    """What `dczero references --json` prints."""
+    env = build_env(config, load_source(config))
+    returns = reference_returns(env, episodes, Stream.TESTING, seed)
+    return compare(env, returns) | predict_returns(env, episodes, seed)
 
 
 def checked_choice(spec: Spec, policy: Policy, memory: Any, seen: Observation, key: Array) -> tuple[Any, Any]:
@@ -102,7 +113,8 @@ def _compiled_returns(
     try:
         check_repeatable(first_step, jax.random.key(0), tries=12)
         actor = _actor(env, policy, first_memory)
-        return paired_returns(env, {_WHO: actor}, episodes, Stream.TESTING, seed)[0]
+        rollout = Rollout(env, lambda _: actor, episode_return, _WHO)
+        return finite_returns(rollout.play(episodes, seed), _WHO)
     except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
         raise InputError(
             "the policy cannot be compiled by JAX; pass jit=False to call it from Python"
@@ -112,50 +124,69 @@ def _compiled_returns(
 def _python_returns(
     env: Environment, policy: Policy, first_memory: Callable[[Observation], Any], episodes: int, seed: int
 ) -> np.ndarray:
-    @jax.jit
-    def begin(number: Array) -> tuple[State, Observation, Array, Array]:
-        reset_key, *keys = episode_keys(stream_key(seed, Stream.TESTING, number), env.spec.horizon)
-        state = env.reset(reset_key)
-        return state, env.observe(state), jnp.stack(keys, 1), keys[1][0]
-
-    @jax.jit
-    def move(keys: Array, state: State, action: Array) -> tuple[Any, ...]:
-        moved, feedback, _, fault = advance(env, keys[state.step, 0], state, action)
-        return moved, keys[moved.step, 1], (env.observe(moved), feedback.reward, moved.done, fault)
-
+    begin = _in_a_simulator(env) if isinstance(env, HostEnv) else _in_jax(env)
     returns = np.zeros(episodes)
     for number in range(episodes):
-        state, seen, keys, key = begin(number)
-        seen = jax.device_get(seen)
+        episode = begin(stream_key(seed, Stream.TESTING, number))
+        seen, key = next(episode)
         memory = first_memory(seen)
-        for step in range(env.spec.horizon):
+        while True:
             action, memory = policy(memory, seen, key)
-            with jax.default_matmul_precision("highest"):
-                state, key, outcome = move(keys, state, np.int32(np.clip(action, -1, 2**31 - 1)))
-            seen, reward, done, fault = jax.device_get(outcome)
-            refuse_faults(env.spec, np.append([fault, step], action), _WHO)
-            returns[number] += reward
-            if done:
+            try:
+                seen, key = episode.send(action)
+            except StopIteration as end:
+                returns[number] = end.value
                 break
     return returns
 
 
-def _host_returns(
-    env: HostEnv, policy: Policy, first_memory: Callable[[Observation], Any], episodes: int, seed: int
-) -> np.ndarray:
+def _in_jax(env: Environment) -> Callable[[Array], Episode]:
+    @jax.jit
+    @at_full_precision
+    def begin(key: Array) -> tuple[State, Observation, Array]:
+        reset_key, _, choice_keys = episode_keys(key, env.spec.horizon)
+        state = env.reset(reset_key)
+        return state, env.observe(state), choice_keys[0]
+
+    @jax.jit
+    @at_full_precision
+    def move(key: Array, state: State, action: Array) -> tuple[State, Array, Any]:
+        step_key, _ = keys_of_step(key, state.step)
+        moved, feedback, _, fault = advance(env, step_key, state, action)
+        _, choice_key = keys_of_step(key, moved.step)
+        return moved, choice_key, (env.observe(moved), feedback.reward, moved.done, fault)
+
+    def episode(key: Array) -> Episode:
+        state, seen, choice_key = begin(key)
+        seen = jax.device_get(seen)
+        total = 0.0
+        for step in range(env.spec.horizon):
+            action = yield seen, choice_key
+            # An action that int32 cannot hold must stay out of range.
+            state, choice_key, outcome = move(key, state, np.int32(np.clip(action, -1, 2**31 - 1)))
+            seen, reward, done, fault = jax.device_get(outcome)
+            refuse_faults(env.spec, np.append([fault, step], action), _WHO)
+            total += float(reward)
+            if done:
+                break
+        return total
+
+    return episode
+
+
+def _in_a_simulator(env: HostEnv) -> Callable[[Array], Episode]:
     @jax.jit
     def look(key: Array, states: State) -> tuple[Observation, Array]:
         state = jax.tree.map(lambda part: part[0], states)
-        return env.observe(state), keys_of_step(key, state.step)[1]
+        _, choice_key = keys_of_step(key, state.step)
+        return env.observe(state), choice_key
 
-    returns = np.zeros(episodes)
-    for number in range(episodes):
-        episode_key = stream_key(seed, Stream.TESTING, number)
-        batch = Batch(env, [int(simulator_seed(episode_key))])
-        memory = first_memory(jax.device_get(look(episode_key, batch.state())[0]))
+    def episode(key: Array) -> Episode:
+        batch = Batch(env, [int(simulator_seed(key))])
         while batch.playing:
-            seen, key = look(episode_key, batch.state())
-            action, memory = policy(memory, jax.device_get(seen), key)
+            seen, choice_key = look(key, batch.state())
+            action = yield jax.device_get(seen), choice_key
             batch.step(np.array([action]), _WHO)
-        returns[number] = batch.episodes().reward.sum()
-    return returns
+        return float(batch.episodes().reward.sum())
+
+    return episode

@@ -1,24 +1,36 @@
-"""A trained agent as one pure function for many users. B is their number, and every array starts with [B]."""
+"""A trained agent as one pure function for many users, and as a player for one.
+
+B is the number of users, and every array of a server starts with [B].
+"""
 
 import functools
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.special
 from jax import Array
 
-from dczero.agent import Agent
+from dczero.agent import Agent, Choice
 from dczero.keys import Stream, stream_key
+from dczero.programs import at_full_precision
 from dczero.runs.named_arrays import leaf_name, name_leaves
 from envs.dcmdp import Environment, Observation, keys_of_step
 from envs.errors import InputError
+from envs.faults import too_few
 from envs.revealed import RevealedEnv
 from envs.tracing import reached_outputs
 
 Arrays = Mapping[str, Any]
 REFUSED = -1  # in place of an action
+
+
+class Served(NamedTuple):
+    memory: dict[str, Array]
+    choice: Choice
+    faults: dict[str, Array]  # whether each reason to refuse a row holds
 
 
 class Server:
@@ -31,7 +43,9 @@ class Server:
     def __init__(self, agent: Agent, weights: Any, env: Environment) -> None:
         if isinstance(env, RevealedEnv):
             raise InputError("an oracle reads the hidden state, so it cannot play from observations")
-        self._agent, self._weights, self._spec = agent, jax.tree.map(jnp.asarray, weights), env.spec
+        self._agent = agent
+        self._weights = jax.tree.map(jnp.asarray, weights)
+        self._spec = env.spec
         self._seen = jax.eval_shape(lambda: env.observe(env.example_state(jax.random.key(0))))
         self._remembered = jax.eval_shape(agent.first_memory, self._weights, self._seen)
         counter = jax.ShapeDtypeStruct((), jnp.int32)
@@ -40,6 +54,7 @@ class Server:
         if not self._reads_last_reward():
             del self._observed["last_reward"]
         self._compiled = jax.jit(self._act)
+        self._compiled_in_full = jax.jit(functools.partial(self._serve, agent.act_in_full))
 
     def first_memory(self, users: int) -> dict[str, np.ndarray]:
         """Of users who have seen nothing yet. Their `episode` counts from 0."""
@@ -54,14 +69,29 @@ class Server:
 
         A row whose observation is out of turn or cannot occur gets the action -1, and keeps its memory.
         """
+        return self._compiled(self._weights, *self._checked(memory, observations))
+
+    def explain(self, memory: Arrays, observations: Observation | Arrays) -> Served:
+        """`act`, with all the agent's estimates, and the reason for each row that is refused."""
+        return self._compiled_in_full(self._weights, *self._checked(memory, observations))
+
+    def _checked(self, memory: Arrays, observations: Observation | Arrays) -> tuple[Arrays, Arrays]:
         fields = observations._asdict() if isinstance(observations, Observation) else observations
         given = _as_arrays("observation", fields, self._observed, self._seen._asdict())
         kept = _as_arrays("memory", memory, self._memory, {})
         if (users := kept["step"].shape[0]) != given["step"].shape[0]:
             raise InputError(f"the memory has {users} rows, and the observations {given['step'].shape[0]}")
-        return self._compiled(self._weights, kept, given)
+        return kept, given
 
     def _act(self, weights: Any, memory: Arrays, observations: Arrays) -> tuple[dict[str, Array], Array]:
+        def act(weights: Any, memory: Any, seen: Observation, key: Array) -> tuple[Choice, Any]:
+            return self._agent.act(weights, memory, seen, key, jnp.bool_(False))
+
+        served = self._serve(act, weights, memory, observations)
+        return served.memory, served.choice.action
+
+    @at_full_precision
+    def _serve(self, act: Callable[..., Any], weights: Any, memory: Arrays, observations: Arrays) -> Served:
         def restart(memory: Arrays, fields: Arrays) -> dict[str, Array]:
             first = _plain(self._agent.first_memory(weights, _filled(self._seen, fields)))
             return {**memory} | {
@@ -69,22 +99,24 @@ class Server:
                 for name, part in first.items()
             }
 
-        def choose(before: Arrays, memory: Arrays, fields: Arrays) -> tuple[dict[str, Array], Array]:
-            seen, remembered = _filled(self._seen, fields), _filled({"agent": self._remembered}, memory)
+        def choose(before: Arrays, memory: Arrays, fields: Arrays) -> Served:
+            seen = _filled(self._seen, fields)
+            remembered = _filled({"agent": self._remembered}, memory)["agent"]
             _, key = keys_of_step(stream_key(0, Stream.TESTING, memory["episode"]), seen.step)
-            choice, following = self._agent.act(weights, remembered["agent"], seen, key, jnp.bool_(False))
+            choice, following = act(weights, remembered, seen, key)
             after = {**memory} | _plain(following) | {"step": seen.step + 1}
-            action = jnp.asarray(choice.action, jnp.int32)
-            pick = functools.partial(jnp.where, self._can_follow(before["step"], seen))
-            return jax.tree.map(pick, (after, action), ({**before}, jnp.int32(REFUSED)))
+            faults = self._faults(before["step"], seen)
+            is_refused = jnp.array(list(faults.values())).any()
+            action = jnp.where(is_refused, REFUSED, jnp.asarray(choice.action, jnp.int32))
+            kept = jax.tree.map(functools.partial(jnp.where, is_refused), {**before}, after)
+            return Served(kept, choice._replace(action=action), faults)
 
-        with jax.default_matmul_precision("highest"):
-            # Most requests start no episode, and a first memory can cost as much as a step.
-            anyone_starts = jnp.any(observations["step"] == 0)
-            started = jax.lax.cond(
-                anyone_starts, jax.vmap(restart), lambda memory, _: memory, memory, observations
-            )
-            return jax.vmap(choose)(memory, started, observations)
+        # Most requests start no episode, and a first memory can cost as much as a step.
+        anyone_starts = jnp.any(observations["step"] == 0)
+        started = jax.lax.cond(
+            anyone_starts, jax.vmap(restart), lambda memory, _: memory, memory, observations
+        )
+        return jax.vmap(choose)(memory, started, observations)
 
     def _reads_last_reward(self) -> bool:
         """A service need not report rewards, which may come late, to an agent that makes nothing of them."""
@@ -97,14 +129,79 @@ class Server:
         program = jax.make_jaxpr(first_step)(self._seen.last_reward, self._seen, self._remembered)
         return bool(reached_outputs(program.jaxpr, {0}))
 
-    def _can_follow(self, expected: Array, seen: Observation) -> Array:
+    def _faults(self, expected: Array, seen: Observation) -> dict[str, Array]:
         """JAX would clip an index without a word, and one NaN would stay in the memory for good."""
-        spec, step = self._spec, jnp.asarray(seen.step)
-        sound = [(step == 0) | (step == expected), step < spec.horizon]
-        for last, count in (seen.last_action, spec.num_actions), (seen.last_context, spec.num_contexts):
-            sound.append(jnp.where(step == 0, last == -1, (last >= 0) & (last < count)).all())
-        sound += [jnp.isfinite(part).all() for part in jax.tree.leaves(seen)]
-        return jnp.array(sound).all() & (seen.available is None or seen.available.sum() >= spec.slate_size)
+        spec = self._spec
+        step = jnp.asarray(seen.step)
+        faults = {
+            "it is out of turn: `step` must be 0, or follow the last": (step != 0) & (step != expected),
+            f"an episode has steps 0 to {spec.horizon - 1}": step >= spec.horizon,
+        }
+        for name, count in ("last_action", spec.num_actions), ("last_context", spec.num_contexts):
+            last = getattr(seen, name)
+            is_sound = jnp.where(step == 0, last == -1, (last >= 0) & (last < count))
+            faults[f"`{name}` must be -1 at step 0, and later from 0 to {count - 1}"] = ~is_sound.all()
+        for name, part in name_leaves(seen).items():
+            faults[f"`{name}` is not finite"] = ~jnp.isfinite(part).all()
+        if seen.available is not None:
+            faults[too_few(spec).partition(";")[0]] = seen.available.sum() < spec.slate_size
+        return faults
+
+
+class Plan(NamedTuple):
+    """What an agent makes of an observation. Values are discounted, and in the reward's units.
+
+    All but the action is None for an agent that does not give it.
+    """
+
+    action: Any  # a whole number; or for a slate a list of k, and then each array starts with [k]
+    policy: np.ndarray | None  # [A]; a MuZero's is the search's improved policy
+    q: np.ndarray | None  # [A], from one step of a MuZero's model; -inf where not available
+    value: float | None
+    context_probs: np.ndarray | None  # [X], of the next context; for agents with an ensemble
+
+
+class Player:
+    """A `Server` for one user, which keeps the memory. Show it each observation of an episode in turn."""
+
+    def __init__(self, agent: Agent, weights: Any, env: Environment) -> None:
+        self.agent = agent
+        self.weights = jax.tree.map(jnp.asarray, weights)
+        self.env = env
+        self._step = -1  # of the latest observation
+        self._before: Arrays = {}  # the memory before that observation
+        self._after: Arrays = {}
+
+    def act(self, observation: Observation) -> Any:
+        return self.plan(observation).action
+
+    def plan(self, observation: Observation) -> Plan:
+        """An observation of step 0 starts a new episode. The latest one may be shown again."""
+        if not isinstance(observation, Observation):
+            raise InputError(f"expected an envs.Observation, got {type(observation).__name__}")
+        is_repeated = np.array_equal(observation.step, self._step)
+        memory = (self._before if is_repeated else self._after) or self._server.first_memory(1)
+        row = {name: [part] for name, part in observation._asdict().items() if part is not None}
+        served = self._server.explain(memory, row)
+        choice, faults = jax.tree.map(lambda part: part[0], jax.device_get((served.choice, served.faults)))
+        if reasons := [reason for reason, holds in faults.items() if holds]:
+            raise InputError(f"the observation of step {observation.step} is refused: {'; '.join(reasons)}")
+        self._step = int(observation.step)
+        self._before = memory
+        self._after = served.memory
+        value = choice.estimates.get("value")
+        logits = choice.estimates.get("context_logits")
+        return Plan(
+            action=choice.action.tolist(),
+            policy=choice.estimates.get("policy", choice.probs),
+            q=choice.estimates.get("q"),
+            value=None if value is None else float(value),
+            context_probs=None if logits is None else scipy.special.softmax(logits, axis=-1),
+        )
+
+    @functools.cached_property
+    def _server(self) -> Server:
+        return Server(self.agent, self.weights, self.env)
 
 
 def _plain(remembered: Any) -> dict[str, Array]:
@@ -142,14 +239,24 @@ def _as_arrays(what: str, given: Any, rows: Arrays, optional: Arrays) -> dict[st
     for name, like in rows.items():
         if (part := given.get(name)) is None:
             raise InputError(f"the {what} lacks `{name}`")
-        try:
-            # NumPy's conversion is the quicker, but cannot take what is being traced.
-            part = part if isinstance(part, Array) else np.asarray(part, like.dtype)
-        except (TypeError, ValueError, OverflowError):
-            raise InputError(f"the {what}'s `{name}` must be an array of numbers") from None
+        # NumPy's conversion is the quicker, but cannot take what is being traced.
+        if not isinstance(part, Array):
+            part = _converted(part, like.dtype, f"the {what}'s `{name}`")
         users = next(iter(arrays.values()), part).shape[:1]
         if not users or part.shape != (*users, *like.shape):
             wanted = ", ".join(map(str, (*(users if arrays else ["users"]), *like.shape)))
             raise InputError(f"the {what}'s `{name}` must have shape [{wanted}], got {list(part.shape)}")
         arrays[name] = part if part.dtype == like.dtype else part.astype(like.dtype)
     return arrays
+
+
+def _converted(given: Any, dtype: np.dtype, name: str) -> np.ndarray:
+    try:
+        array = np.asarray(given, dtype)
+    except (TypeError, ValueError, OverflowError):
+        raise InputError(f"{name} must be an array of numbers") from None
+    if dtype.kind in "biu" and not np.array_equal(array, given):
+        raise InputError(
+            f"{name} must hold only {'true and false' if dtype.kind == 'b' else 'whole numbers'}"
+        )
+    return array

@@ -39,8 +39,7 @@ from dczero.runs.export_file import export_platforms, write_export
 from dczero.runs.launch import Launch, train_config
 from dczero.runs.metrics import Callback, checked_callbacks
 from dczero.runs.named_arrays import misfit, name_leaves
-from dczero.runs.player import Player
-from dczero.runs.server import Server
+from dczero.runs.server import Player, Server
 from dczero.runs.terminal import say
 from dczero.runs.training_run import restore, run_training
 from dczero.runs.transfer import changed_config, changed_source, misfit_for_agent
@@ -180,9 +179,16 @@ class Run:
     def metrics(self) -> pd.DataFrame:
         return pd.read_csv(io.BytesIO(run_folder.required_file(self.folder, run_folder.METRICS)))
 
-    def evaluate(self, episodes: int = 1000, seed: int = 0, simulations: int | None = None) -> dict[str, Any]:
-        """What `dczero evaluate --json` prints."""
-        agent, references = self.episode_returns(episodes, seed, simulations)
+    def evaluate(
+        self,
+        episodes: int = 1000,
+        seed: int = 0,
+        simulations: int | None = None,
+        *,
+        report: Callable[[int], None] | None = None,
+    ) -> dict[str, Any]:
+        """What `dczero evaluate --json` prints. `report` is told how many episodes have been played."""
+        agent, references = self.episode_returns(episodes, seed, simulations, report)
         return (
             {"steps": self.steps}
             | compare(self._env, references, agent)

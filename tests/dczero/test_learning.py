@@ -16,7 +16,7 @@ from dczero.runs.building import build_trainer
 from dczero.runs.comparison import reference_returns
 from dczero.runs.env_building import build_env
 from dczero.runs.env_source import load_source
-from dczero.runs.player import Player
+from dczero.runs.server import Player
 from envs import InputError, MovieLensEnv
 
 TASKS = Path(__file__).with_name("slate_tasks.py")
@@ -112,18 +112,20 @@ def test_a_player_refuses_what_it_was_not_trained_on(ppo):
         with pytest.raises(InputError, match=message):
             player.act(observation)
 
-    refused("expected the observation of step 0, got that of step 1", second)
+    refused("out of turn", second)
     refused("expected an envs.Observation", np.zeros(3))
     refused("`last_action` must be -1 at step 0", first._replace(last_action=2))
     action = player.act(first._replace(per_action=first.per_action.tolist()))
     for rows in 4, 12:
-        refused(r"`per_action` must have shape \(6, 20\)", second._replace(per_action=np.ones((rows, 20))))
+        refused(
+            r"`per_action` must have shape \[users, 6, 20\]", second._replace(per_action=np.ones((rows, 20)))
+        )
     refused("`per_context` is not finite", second._replace(per_context=first.per_context * np.nan))
-    refused("`per_context` must be set", second._replace(per_context=None))
-    refused("`available` must be None", second._replace(available=[True] * 6))
-    refused("`last_context` must be from 0 to 6 at step 1, got 99", second._replace(last_context=99))
-    refused("`step` must be a whole number", second._replace(step=1.5))
+    refused("lacks `per_context`", second._replace(per_context=None))
+    refused("has no `available`", second._replace(available=[True] * 6))
+    refused("`last_context` must be .* from 0 to 6", second._replace(last_context=99))
+    refused("`step` must hold only whole numbers", second._replace(step=1.5))
     assert player.act(first) == action
     for step in 1, 2:
         player.act(second._replace(step=step))
-    refused("of step 3, but an episode has steps 0 to 2", second._replace(step=3))
+    refused("an episode has steps 0 to 2", second._replace(step=3))

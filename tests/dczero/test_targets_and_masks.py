@@ -33,7 +33,7 @@ from dczero.figures.inspection import draw_inspection
 from dczero.keys import Stream, stream_key
 from dczero.rollout import agent_actor, at_every_step, play_episode
 from dczero.runs.inspection import inspect_episodes
-from dczero.runs.player import Player
+from dczero.runs.server import Player
 from envs import InputError, TabularEnv
 from envs.dcmdp import episode_keys
 from envs.movielens import MovieLensEnv
