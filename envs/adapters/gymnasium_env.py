@@ -224,11 +224,11 @@ def factory(name: str, horizon: int | None = None) -> Callable[..., gymnasium.En
         usual: dict[str, Any] = {"max_episode_steps": horizon, "disable_env_checker": True}
         return gymnasium.make(registered.id, **usual | options)
 
-    creator = registered.entry_point
+    creator: Any = registered.entry_point
     if isinstance(creator, str):
         with on_the_path(Path.cwd()) if module else contextlib.nullcontext():
             creator = registration.load_env_creator(creator)
-    own = inspect.signature(creator)  # type: ignore[arg-type]
+    own = inspect.signature(creator)
     limit = inspect.Parameter("max_episode_steps", inspect.Parameter.KEYWORD_ONLY, annotation=int)
     named = {limit.name: limit} | {
         each.name: each if each.kind == each.VAR_KEYWORD else each.replace(kind=each.KEYWORD_ONLY)
