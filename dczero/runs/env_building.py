@@ -11,6 +11,7 @@ from dczero.config.env import EnvConfig
 from dczero.config.section import as_keywords
 from dczero.logs.fit_file import FitFile
 from dczero.runs.env_source import GYMNASIUM, EnvObject, LibraryTask, Source, is_gymnasium
+from dczero.runs.terminal import say
 from envs.embeddings import Embeddings
 from envs.errors import InputError
 from envs.tabular_model import TabularModel
@@ -24,15 +25,15 @@ GYMNASIUM_KEYS = {"horizon", "contexts", "alpha", "temperature"}  # which the ad
 _measured: "weakref.WeakValueDictionary[int, Environment]" = weakref.WeakValueDictionary()
 
 
-def build_env(config: EnvConfig, source: Source) -> "Environment":
+def build_env(config: EnvConfig, source: Source, info_mask_only: bool = False) -> "Environment":
+    """`info_mask_only` is for a run of release 1, 2 or 3, whose weights fit no other mask of a simulator."""
     from envs.movielens import MovieLensEnv
     from envs.tabular_env import TabularEnv
 
     if isinstance(source, EnvObject):
         adapts = is_gymnasium(source.env)
-        return _checked(
-            _adapted(source.env, config.model_dump(exclude_defaults=True)) if adapts else source.env
-        )
+        env = _adapted(source.env, config.model_dump(exclude_defaults=True)) if adapts else source.env
+        return _checked(env, None, info_mask_only)
     if isinstance(source, TabularModel):
         return TabularEnv(source)
     if isinstance(source, FitFile):
@@ -47,15 +48,19 @@ def build_env(config: EnvConfig, source: Source) -> "Environment":
     if isinstance(source, Embeddings):
         return MovieLensEnv(embeddings=source, **settings)
     try:
-        return _checked(*_from_factory(source, settings, config.options))
+        return _checked(*_from_factory(source, settings, config.options), info_mask_only)
     except InputError as error:
         raise InputError(error if str(error).startswith("env.") else f"env.factory: {error}") from error
 
 
-def _checked(env: "Environment", twin: "Environment | None" = None) -> "Environment":
+def _checked(env: "Environment", twin: "Environment | None", info_mask_only: bool) -> "Environment":
     """`env` if it keeps the contract, or a copy whose spec has the bounds that were measured."""
     from envs.contract import checked_spec
+    from envs.host_env import HostEnv
 
+    if info_mask_only and isinstance(env, HostEnv) and (older := env.with_info_mask_only()) is not env:
+        say("warning: this run began before the simulator's mask was read, and goes on ignoring it")
+        env = twin = older
     if id(env) in _measured or (spec := checked_spec(env, twin)) == env.spec:
         return env
     # A factory's environment is ours to change, but an object is still its maker's.

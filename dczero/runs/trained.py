@@ -119,6 +119,7 @@ class Run:
         self._as_stored = functools.partial(
             run_folder.upgrade(self.folder).agent_maker, weights=stored.arrays
         )
+        self._info_mask_only = run_folder.upgrade(self.folder).began_before_release_4()
         self._env, self._trainer = _built or self._build(env)
         self._make = self._maker(self._env)
         self._told = told_spec(self._env)
@@ -133,7 +134,7 @@ class Run:
     @env.setter
     def env(self, other: Environment) -> None:
         if is_gymnasium(other):
-            other = build_env(self.config.env, EnvObject(other))
+            other = build_env(self.config.env, EnvObject(other), self._info_mask_only)
         rule = "run.env must be an Environment with the run's horizon, actions, contexts and observation"
         if not isinstance(other, Environment) or other.spec.horizon != self._env.spec.horizon:
             raise InputError(rule)
@@ -156,7 +157,7 @@ class Run:
             source = EnvObject(changes)
             kept = trained_with.env.model_dump(include=GYMNASIUM_KEYS) if is_gymnasium(changes) else {}
             moved.config = trained_with.model_copy(update={"env": EnvConfig(factory=source.address, **kept)})
-        other = build_env(moved.config.env, source)
+        other = build_env(moved.config.env, source, self._info_mask_only)
         if tell_agent:
             trainer = build_trainer(moved.config, other, self._maker(other), learns=False)
             weights, needed = {"weights": self._weights}, {"weights": trainer.shapes().weights}
@@ -261,7 +262,7 @@ class Run:
         config = self.config
         source = kept_source(self.folder, config.env) if given is None else EnvObject(given)
         check_modules(self.folder, source, self._agent_code())
-        env = build_env(config.env, source)
+        env = build_env(config.env, source, self._info_mask_only)
         return env, build_trainer(config, env, self._maker(env), learns=False)
 
     def _searching_with(self, simulations: int) -> Trainer:

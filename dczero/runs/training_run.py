@@ -47,7 +47,7 @@ def run_training(
     signals = [] if signals is None else signals
     folder = launch.folder
     config = launch.config
-    env = build_env(config.env, launch.source)
+    env = build_env(config.env, launch.source, run_folder.upgrade(folder).began_before_release_4())
     make_agent = run_folder.upgrade(folder).agent_maker(agent_maker(env, launch.agent_code))
     trainer = build_trainer(config, env, make_agent, learns=True)
     if launch.start and not run_folder.has_begun(folder):

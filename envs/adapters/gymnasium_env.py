@@ -45,6 +45,7 @@ class GymnasiumEnv(HostEnv):
     """
 
     reads_every_mask = True
+    other_masks_were_read = False  # than that in `info`
 
     def __init__(
         self,
@@ -92,7 +93,8 @@ class GymnasiumEnv(HostEnv):
         )
 
     def with_info_mask_only(self) -> "GymnasiumEnv":
-        """As releases 1 to 3 read the simulator, and as the runs that they stored must go on reading it."""
+        if not self.other_masks_were_read:
+            return self
         return _InfoMaskOnly(
             self._make,
             horizon=self.spec.horizon,
@@ -190,8 +192,9 @@ class _Simulator:
         if self._env.reads_every_mask:
             if self._action_masks:
                 masks["action_masks()"] = self._action_masks()
-            if isinstance(observation, Mapping):
-                masks[f"the observation's {MASK_KEY!r}"] = observation.get(MASK_KEY)
+            if isinstance(observation, Mapping) and MASK_KEY in observation:
+                masks[f"the observation's {MASK_KEY!r}"] = observation[MASK_KEY]
+            self._env.other_masks_were_read |= len(masks) > 1
         return self._env.reader.read(observation, masks)
 
     def _as_known(self, seen: Observation, is_last: bool = False) -> Observation:

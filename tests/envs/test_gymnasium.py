@@ -1,6 +1,7 @@
 """What the adapter makes of Gymnasium's spaces, and of a simulator that misbehaves."""
 
 import random
+import shutil
 import threading
 from pathlib import Path
 
@@ -250,3 +251,10 @@ def test_an_older_run_finds_the_simulator_as_it_left_it(masked):
     env = GymnasiumEnv(masked(Parcels()), horizon=3).with_info_mask_only()
     assert env.example.available is None and not env.spec.slate_changes
     assert round_of(env, actions=(0, 0)) == [1, -9]
+
+
+@pytest.mark.slow
+def test_a_run_of_release_3_goes_on_ignoring_a_mask(tmp_path, capsys):
+    run = dczero.Run(shutil.copytree(Path(__file__).parents[1] / "data/release_3_masked", tmp_path / "run"))
+    assert run.evaluate(8)["returns"] == {"agent": -3, "random": -5.25}  # as that release printed
+    assert "goes on ignoring it" in capsys.readouterr().err
