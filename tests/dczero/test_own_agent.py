@@ -55,7 +55,7 @@ def test_a_copy_of_ppo_is_ppo(monkeypatch):
     # A user's options are constants in the program, which round otherwise than arguments do.
     monkeypatch.setattr(building, "agent_template", lambda agent, config: Template.fixed(agent))
     shutil.copy(ROOT / "dczero" / "agents" / "ppo.py", "copied.py")
-    command = ["train", "debug", "env.horizon=3", "steps=96", "agent.options.width=4", "network.width=7"]
+    command = ["train", "debug", "env.horizon=3", "steps=96", "agent.options.width=4"]
     assert main([*command, "agent.name=ppo", "--out", "a"]) == 0
     assert main([*command, "agent.name=copied.py:PPO", "--out", "b"]) == 0
     assert Path("a/weights.npz").read_bytes() == Path("b/weights.npz").read_bytes()

@@ -18,6 +18,7 @@ from dczero.runs import run_folder
 from dczero.runs.checkpoints import read_weights, restore_checkpoint
 from dczero.runs.env_building import build_env
 from dczero.runs.env_source import kept_source
+from dczero.runs.estimate_file import kept_estimate
 from dczero.runs.folder import store
 from dczero.runs.launch import Launch, train_config
 from envs import InputError, load_embeddings
@@ -127,6 +128,20 @@ def test_a_run_evaluates_and_resumes_as_in_release_3(name, enter):
     assert main(command(3, name, "steps=96")) == 0
     assert Path(name, "metrics.csv").read_text().startswith(before)
     assert_rows(pd.read_csv(Path(name, "metrics.csv")), [expected["last_row_at_96"]])
+
+
+def test_the_estimate_of_release_3_is_read(enter):
+    enter(3)
+    stored = json.loads(Path("in_fit/estimate.json").read_text())
+    assert kept_estimate(Path("in_fit"), seed=0, steps=48)["policies"] == stored["policies"]
+
+
+@pytest.mark.slow
+def test_a_run_in_the_fit_of_release_3_advises_and_estimates(enter):
+    enter(3)
+    assert main(["advise", "in_fit", "log.csv", "--out", "next.csv"]) == 0
+    assert pd.read_csv("next.csv").user.nunique() == pd.read_csv("log.csv").user.nunique()
+    assert main(["estimate", "in_fit", "log.csv"]) == 0
 
 
 def test_a_run_on_the_suite_opens_by_the_name_of_its_task(enter):
