@@ -3,13 +3,13 @@ from .agent import Choice as Choice
 from .experiments.results.comparison import compare as compare
 from .experiments.sweep import sweep as sweep
 from .history.memory import History as History
-from .lengths import without_padding as without_padding
+from .runs.comparison import evaluate as evaluate
 from .runs.estimating import estimate as estimate
 from .runs.fitting import fit as fit
 from .runs.metrics import WandbLog as WandbLog
-from .runs.outside_policy import evaluate as evaluate
 from .runs.trained import Run as Run
 from .runs.trained import train as train
 from .scans import fade as fade
 from .slate import describe_slate as describe_slate
 from .trajectory import Trajectory as Trajectory
+from .trajectory import without_padding as without_padding

@@ -12,9 +12,8 @@ import numpy as np
 from jax import Array
 
 from dczero.host.rollout import HostRollout
-from dczero.keys import Stream
 from dczero.programs import Program
-from dczero.rollout import Actor, Summarise, Trace, play_batch
+from dczero.rollout import Actor, Stream, Summarise, Trace, play_batch
 from dczero.trajectory import Trajectory
 from envs.dcmdp import Environment
 from envs.faults import refuse_faults

@@ -9,8 +9,7 @@ from dczero.config.env import EnvConfig
 from envs.errors import InputError
 from envs.generators import GENERATORS
 from envs.markov_dcmdp import MarkovDcmdp
-from envs.model_file import load_model, shipped_models
-from envs.tabular_model import TabularModel
+from envs.tabular_model import TabularModel, load_model, shipped_models
 from tabular import limits
 
 _ANY_MODEL = {"horizon", "alpha", "temperature"}

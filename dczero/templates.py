@@ -11,9 +11,8 @@ import jax
 import numpy as np
 
 from envs.dcmdp import Environment, Spec
-from envs.logistic_env import LogisticEnv
+from envs.logistic_env import LogisticEnv, TabularEnv
 from envs.movielens import MovieLensEnv
-from envs.tabular_env import TabularEnv
 
 T = TypeVar("T")
 SPEC_NUMBERS = "alpha", "temperature"

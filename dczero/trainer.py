@@ -16,17 +16,14 @@ from jax.sharding import PartitionSpec as P
 from numpy.typing import ArrayLike
 
 from dczero.agent import BATCH_AXIS, Agent
-from dczero.company import COMPANY
-from dczero.diagnostics import diagnose
-from dczero.keys import Stream, stream_key
-from dczero.programs import Program
-from dczero.rollout import Trace, agent_actor, at_every_step, play_batch
+from dczero.programs import COMPANY, Program
+from dczero.rollout import Stream, Trace, agent_actor, at_every_step, diagnose, play_batch, stream_key
 from dczero.templates import Template
 from dczero.trajectory import Trajectory
 from envs.dcmdp import Environment
 from envs.errors import InputError
 from envs.faults import refuse_faults
-from envs.memory_limits import usable_cores
+from envs.machine import usable_cores
 
 SEED_AXIS = "seed"
 MOST_BATCHES = 4  # at once, since each takes memory

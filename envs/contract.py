@@ -17,9 +17,8 @@ from envs.dcmdp import UNSTATED, Environment, Observation, Outcome, Spec, State,
 from envs.errors import InputError
 from envs.faults import action_faults, too_few
 from envs.host_env import HostEnv
-from envs.probing import Move, probe
 from envs.tabular_model import MAX_HORIZON
-from envs.tracing import array_bytes, check_repeatable, episodes_at_once, program_of
+from envs.tracing import Move, array_bytes, check_repeatable, episodes_at_once, probe, program_of
 from envs.user_code import users_code
 
 EPISODES, MAX_SLATE_SIZE = 64, 1000

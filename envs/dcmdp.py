@@ -1,7 +1,8 @@
-"""The interface of a logistic DCMDP (Definition 3.1).
+"""The interface of a logistic DCMDP (Definition 3.1), and how history sets its context (the paper's §3).
 
 Letters: H steps, A actions, X = M + 1 contexts, M features. Every method is pure and handles one episode.
 Where a slate of k actions is shown at once, an action and a context are [k], and not [].
+The last context is the reference context, whose logit is 0.
 """
 
 import abc
@@ -12,8 +13,36 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
-from envs.logistic import aggregate, context_logits
+
+def context_logits(sigma: Array, temperature: ArrayLike) -> Array:
+    """[ησ, 0]: from [..., M] to [..., X]."""
+    return jnp.concatenate(
+        [temperature * sigma, jnp.zeros_like(sigma, shape=(*sigma.shape[:-1], 1))], axis=-1
+    )
+
+
+def context_probs(sigma: Array, temperature: ArrayLike) -> Array:
+    """z(σ) of Eq. 1: from [..., M] to [..., X]."""
+    return jax.nn.softmax(context_logits(sigma, temperature), axis=-1)
+
+
+def aggregate(sigma: Array, features: Array, alpha: ArrayLike) -> Array:
+    """σ' = ασ + f, one step of Definition 3.2."""
+    return alpha * sigma + features
+
+
+def aggregate_episode(initial_sigma: Array, features: Array, alpha: ArrayLike) -> Array:
+    """σ before each step, [H, ...], from the features of each step, [H, ...]."""
+
+    def join(early: tuple[Array, Array], late: tuple[Array, Array]) -> tuple[Array, Array]:
+        return early[0] * late[0], aggregate(early[1], late[1], late[0])
+
+    terms = jnp.concatenate([initial_sigma[None], features[:-1]])
+    decays = jnp.full((len(terms),) + (1,) * initial_sigma.ndim, alpha, terms.dtype)
+    return jax.lax.associative_scan(join, (decays, terms))[1]
+
 
 # A bound that was left out. Programs read it as a plain 1.0, and only `is` tells it from a stated 1.0.
 UNSTATED = float("1")
@@ -261,3 +290,23 @@ def keys_of_step(key: Array, step: Array | int) -> tuple[Array, Array]:
     """Those of one step and of its choice, as `episode_keys` gives them, without the cost of the others."""
     _, step_key, choices_key = jax.random.split(key, 3)
     return jax.random.fold_in(step_key, step), jax.random.fold_in(choices_key, step)
+
+
+class RevealedEnv:
+    """An environment that shows its hidden σ, for the one ablation that is labelled as an oracle.
+
+    `env`, with σ as the last M entries of each observation's `shared`.
+    """
+
+    def __init__(self, env: Environment) -> None:
+        self._env = env
+
+    def observe(self, state: State) -> Observation:
+        seen = self._env.observe(state)
+        return seen._replace(shared=jnp.concatenate([seen.shared, state.sigma]))
+
+    def as_played(self, training: Any) -> "RevealedEnv":
+        return RevealedEnv(self._env.as_played(training))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._env, name)

@@ -8,10 +8,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from envs.dcmdp import Bounds, Environment, Observation, Outcome, Policy, Reference, Spec, State
+from envs.dcmdp import (
+    Bounds,
+    Environment,
+    Observation,
+    Outcome,
+    Policy,
+    Reference,
+    Spec,
+    State,
+    aggregate,
+    context_probs,
+)
 from envs.embeddings import Embeddings, default_embeddings
 from envs.errors import InputError, suggestion
-from envs.logistic import aggregate, context_probs
 from envs.temperature import default_temperature
 
 # Each takes μ of every taste's liking of the movie shown, [X], and the context, and gives f, [M].

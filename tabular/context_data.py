@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from envs.logistic import aggregate
+from envs.dcmdp import aggregate
 from tabular.episodes import Episode
 from tabular.feature_vector import num_columns, step_columns, unpack
 from tabular.history_tree import HistoryTree

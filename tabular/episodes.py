@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from envs.logistic import aggregate
+from envs.dcmdp import aggregate
 from tabular.policy import Policy
 from tabular.short_axes import context_weights, total
 from tabular.tables import Tables, at_step

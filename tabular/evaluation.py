@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from envs.logistic import context_probs
+from envs.dcmdp import context_probs
 from envs.tabular_model import TabularModel
 from tabular import limits
 from tabular.episodes import play

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from envs.logistic import context_probs
+from envs.dcmdp import context_probs
 from tabular.history_tree import HistoryTree
 from tabular.policy import Policy, certain
 from tabular.pytree import pytree

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from envs.logistic import aggregate
+from envs.dcmdp import aggregate
 from tabular.policy import Policy, certain
 from tabular.pytree import pytree, static
 from tabular.short_axes import first_largest, largest

@@ -10,7 +10,7 @@ import itertools
 import jax.numpy as jnp
 from jax import Array
 
-from envs.logistic import aggregate
+from envs.dcmdp import aggregate
 from tabular.pytree import pytree, static
 from tabular.tables import Tables, at_step
 

@@ -3,7 +3,7 @@
 import math
 
 from envs.errors import InputError
-from envs.memory_limits import check_memory
+from envs.machine import check_memory
 from envs.tabular_model import TabularModel
 
 MAX_HISTORIES = 10**7  # to plan once

@@ -31,12 +31,12 @@ def first_largest(values: Array, axis: int = 0) -> Array:
 
 
 def context_weights(sigma: Array | Sequence[Array], temperature: ArrayLike) -> list[Array]:
-    """X weights in proportion to `envs.logistic.context_probs`, from the M entries along σ's first axis."""
+    """X weights in proportion to `envs.dcmdp.context_probs`, from the M entries along σ's first axis."""
     return [jnp.exp(logit) for logit in _shifted_logits(sigma, temperature)]
 
 
 def context_log_probs(sigma: Array, temperature: ArrayLike) -> Array:
-    """The log of `envs.logistic.context_probs` along the first axis: from [M, ...] to [X, ...]."""
+    """The log of `envs.dcmdp.context_probs` along the first axis: from [M, ...] to [X, ...]."""
     normaliser = jnp.log(sum(context_weights(sigma, temperature)))
     return jnp.stack([logit - normaliser for logit in _shifted_logits(sigma, temperature)])
 

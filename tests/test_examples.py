@@ -11,7 +11,7 @@ import scipy.special
 import tabular
 from dczero.cli.main import main
 from dczero.figures.inspection import Inspection, coverage, probability_band
-from dczero.keys import Stream, stream_key
+from dczero.rollout import Stream, stream_key
 from dczero.runs.inspection import inspect_episodes
 from envs import InputError, check_contract
 from envs.dcmdp import episode_keys

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import pytest
 
-from envs.compiler_flags import quick_to_compile
+from envs.machine import quick_to_compile
 
 
 def python(*arguments, **variables):

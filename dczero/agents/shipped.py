@@ -11,12 +11,9 @@ from dczero.agents.default.agent import DefaultAgent
 from dczero.agents.default.config import DefaultConfig
 from dczero.agents.default.model import Fit
 from dczero.agents.muzero.agent import MuZeroAgent
-from dczero.agents.muzero.dczero import DCZero
-from dczero.agents.muzero.gru_muzero import GruMuZero
-from dczero.agents.muzero.hist_muzero import HistMuZero
-from dczero.agents.muzero.hybrid import Hybrid
+from dczero.agents.muzero.baselines import GruMuZero, HistMuZero, MuZero
+from dczero.agents.muzero.dczero import DCZero, Hybrid
 from dczero.agents.muzero.model import LatentModel
-from dczero.agents.muzero.muzero import MuZero
 from dczero.agents.ppo import PPO
 from dczero.agents.slates.agent import SlateAgent
 from dczero.agents.slates.slateq import SlateQ

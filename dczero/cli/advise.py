@@ -8,10 +8,10 @@ import sys
 from dczero.cli import arguments
 from dczero.cli.fitted_run import add_fitted_run, column_flags, fitted_config
 from dczero.logs.findings import best_supported
-from dczero.plurals import counted
 from dczero.runs import run_folder
 from dczero.runs.estimate_file import kept_estimate
 from dczero.runs.terminal import say
+from dczero.wording import counted
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING
 from dczero.cli import arguments
 from dczero.config.loading import load_config
 from dczero.config.train import TrainConfig
-from dczero.digits import spelled
 from dczero.logs.columns import MAX_ROWS
-from dczero.plurals import counted
 from dczero.runs.terminal import print_json, progress, say
+from dczero.wording import counted, spelled
 from envs.errors import InputError
 
 if TYPE_CHECKING:

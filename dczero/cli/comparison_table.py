@@ -3,9 +3,8 @@
 import math
 from typing import Any
 
-from dczero.digits import spelled
-from dczero.plurals import counted
 from dczero.runs.terminal import print_json, print_table
+from dczero.wording import counted, spelled
 
 
 def print_comparison(result: dict[str, Any], as_json: bool) -> None:

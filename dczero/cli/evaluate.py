@@ -34,7 +34,7 @@ def run(args: argparse.Namespace) -> None:
     if args.tell_agent and not changes:
         raise InputError("--tell-agent needs a change to tell of, such as env.alpha=0.5")
 
-    from dczero.runs.transfer import changed_config
+    from dczero.runs.env_building import changed_config
 
     changed = {key: now for key, (_, now) in changed_keys(config, changed_config(config, changes)).items()}
 

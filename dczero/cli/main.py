@@ -16,8 +16,8 @@ from importlib import metadata
 from typing import NoReturn
 
 from dczero.runs.terminal import Diverged, Stopped, tolerate_any_encoding
-from envs.cache_folder import keep_compiled_programs
 from envs.errors import InputError
+from envs.machine import keep_compiled_programs
 
 COMMANDS = {
     "train": "train an agent, or resume a run",

@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     config = load_config(TrainConfig, args.config, args.overrides)
 
-    from dczero.runs.outside_policy import evaluate_references
+    from dczero.runs.comparison import evaluate_references
 
     # What a user's code prints must not spoil `--json`.
     with contextlib.redirect_stdout(sys.stderr):

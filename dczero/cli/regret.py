@@ -9,9 +9,9 @@ from dczero.config.loading import load_config
 from dczero.config.regret import RegretConfig
 from dczero.experiments.regret.sizing import check_size
 from dczero.experiments.runner import survey
-from dczero.plurals import counted
 from dczero.runs.terminal import print_json, print_table, say
 from dczero.tabular_models import build_model
+from dczero.wording import counted
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -9,8 +9,8 @@ from dczero.cli import arguments
 from dczero.cli.cells import add_cell_arguments, print_cells
 from dczero.config.grid import load_grid
 from dczero.experiments.runner import survey
-from dczero.plurals import counted
 from dczero.runs.terminal import say
+from dczero.wording import counted
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

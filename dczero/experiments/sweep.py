@@ -16,12 +16,12 @@ from dczero.config.regret import RegretConfig
 from dczero.config.train import TrainConfig
 from dczero.experiments.regret.experiment import RegretExperiment
 from dczero.experiments.runner import STOP_SIGNALS, Cell, CellState, Status, raise_failure, run_cells, survey
-from dczero.plurals import counted
 from dczero.runs import run_folder
 from dczero.runs.env_source import source_for_run
 from dczero.runs.folder import Damaged, check_folder, claim_folder, folder_kind
 from dczero.runs.launch import Launch
 from dczero.runs.terminal import Stopped, say
+from dczero.wording import counted
 from envs.errors import InputError
 
 KIND = "sweep"

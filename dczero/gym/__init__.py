@@ -11,8 +11,8 @@ from dczero.gym.simulator import Recipe
 from dczero.runs.env_source import load_source
 from envs.errors import InputError
 from envs.generators import GENERATORS
-from envs.model_file import shipped_models
 from envs.movielens import DYNAMICS
+from envs.tabular_model import shipped_models
 from envs.user_code import SHIPPED
 
 __all__ = ["GymEnv", "GymVectorEnv"]

@@ -10,11 +10,9 @@ import numpy as np
 from jax.experimental import multihost_utils
 from numpy.typing import ArrayLike
 
-from dczero.diagnostics import diagnose
 from dczero.host.rollout import HostRollout
-from dczero.keys import Stream
 from dczero.programs import Program
-from dczero.rollout import agent_actor
+from dczero.rollout import Stream, agent_actor, diagnose
 from dczero.trainer import Measures, Trainer
 from dczero.trajectory import Trajectory, blank_episodes
 from envs.dcmdp import SLATE

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from dczero.digits import decimals
-from dczero.plurals import counted
+from dczero.wording import counted, decimals
 
 SCOPES = {"item": "the same item", "group": "another item of its group", "anything": "anything else"}
 _VERDICTS = {

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from dczero.digits import spelled
-from dczero.plurals import counted
+from dczero.wording import counted, spelled
 
 Report = dict[str, Any]
 Effect = dict[str, Any]  # a row of `action_effects`

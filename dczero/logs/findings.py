@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from dczero.digits import spelled
-from dczero.plurals import counted
+from dczero.wording import counted, spelled
 
 FEWEST_EFFECTIVE_USERS = 30
 _VERDICTS = {

@@ -5,8 +5,7 @@ import inspect
 from collections.abc import Callable
 from typing import cast
 
-from dczero.agent import Agent
-from dczero.agent_contract import check_agent
+from dczero.agent import Agent, check_agent
 from dczero.agents.shipped import agent_template, shipped_agent
 from dczero.config.section import as_keywords
 from dczero.config.train import AGENTS, TrainConfig
@@ -14,10 +13,9 @@ from dczero.host.trainer import HostTrainer
 from dczero.logs.simulator import FitEnv
 from dczero.templates import env_template
 from dczero.trainer import Trainer
-from envs.dcmdp import Environment, Spec
+from envs.dcmdp import Environment, RevealedEnv, Spec
 from envs.errors import InputError
 from envs.host_env import HostEnv
-from envs.revealed import RevealedEnv
 from envs.tracing import told_spec
 from envs.user_code import UserCode, users_code
 

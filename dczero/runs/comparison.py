@@ -1,18 +1,37 @@
-"""An agent beside the reference policies, on the same episodes."""
+"""An agent, or a policy that was made elsewhere, beside the reference policies on the same episodes."""
 
+import copy
+import functools
 import math
 import numbers
-from typing import Any
+import os
+from collections.abc import Callable, Generator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
+from dczero.agent import Choice
+from dczero.config.env import EnvConfig
+from dczero.config.loading import load_config
+from dczero.config.train import TrainConfig
+from dczero.host.rollout import Batch, simulator_seed
 from dczero.intervals import mean_interval
-from dczero.keys import Stream
+from dczero.logs.prediction import predict_returns
 from dczero.play import Rollout, episode_return
-from dczero.rollout import reference_actor
+from dczero.programs import at_full_precision
+from dczero.rollout import Actor, Stream, advance, reference_actor, stream_key
+from dczero.runs.env_building import build_env
+from dczero.runs.env_source import EnvObject, load_source
 from dczero.templates import env_template
-from envs.dcmdp import Environment
+from envs.dcmdp import Environment, Observation, Spec, State, episode_keys, keys_of_step
 from envs.errors import InputError
+from envs.faults import refuse_faults
+from envs.host_env import HostEnv
+from envs.tracing import check_repeatable
 
 REFERENCES_AT_ONCE = 1024
 _BRIEF_WORK = 200_000  # actions valued, below which compiling well takes longer than it saves
@@ -88,3 +107,163 @@ def return_interval(env: Environment, samples: Any, of_leads: bool = False) -> l
 
 def _means(samples: dict[str, np.ndarray]) -> dict[str, float]:
     return {name: float(values.mean(dtype=np.float64)) for name, values in samples.items()}
+
+
+if TYPE_CHECKING:
+    import gymnasium
+
+Policy = Callable[[Any, Observation, Array], tuple[Any, Any]]
+# Yields each observation with its key, is sent each action, and returns the return.
+Episode = Generator[tuple[Observation, Array], Any, float]
+_WHO = "the policy"
+
+
+def evaluate(
+    policy: Policy,
+    env: "Environment | gymnasium.Env | str | Path",
+    *,
+    memory: Any = None,
+    episodes: int = 1000,
+    seed: int = 0,
+    jit: bool = True,
+) -> dict[str, Any]:
+    """What `Run.evaluate` gives, on the same episodes, with the policy in the place of the agent.
+
+    Args:
+        policy: (memory, observation, key) -> (action, memory). It never sees the hidden state.
+        env: an environment, such as `run.env` or one of Gymnasium's, or the name or path of a config.
+        memory: what the policy starts each episode with, or a function from the first observation to that.
+        jit: whether the policy is a pure JAX function. If not, it is called from Python with NumPy arrays,
+            one episode after another, which is far slower.
+    """
+    check_episodes(episodes, seed)
+    if isinstance(env, str | os.PathLike):
+        config = load_config(TrainConfig, env).env
+        env = build_env(config, load_source(config))
+    elif isinstance(env, HostEnv) or not isinstance(env, Environment):
+        env = build_env(EnvConfig(), EnvObject(env))
+    first_memory = memory if callable(memory) else lambda seen: copy.deepcopy(memory)
+    play = _compiled_returns if jit else _python_returns
+    checked = functools.partial(checked_choice, env.spec, policy)
+    returns = play(env, checked, first_memory, episodes, seed)
+    result = compare(env, reference_returns(env, episodes, Stream.TESTING, seed), {0: returns})
+    if jit:
+        result |= predict_returns(env, episodes, seed, lambda _: _actor(env, checked, first_memory))
+    return {key: value for key, value in result.items() if not key.startswith("seed_")}
+
+
+def evaluate_references(config: EnvConfig, episodes: int, seed: int) -> dict[str, Any]:
+    """What `dczero references --json` prints."""
+    env = build_env(config, load_source(config))
+    returns = reference_returns(env, episodes, Stream.TESTING, seed)
+    return compare(env, returns) | predict_returns(env, episodes, seed)
+
+
+def checked_choice(spec: Spec, policy: Policy, memory: Any, seen: Observation, key: Array) -> tuple[Any, Any]:
+    result = policy(memory, seen, key)
+    if not (isinstance(result, tuple) and len(result) == 2):
+        raise InputError("the policy must return (action, memory)")
+    is_jax = any(isinstance(part, Array) for part in jax.tree.leaves(result[0]))
+    action = (jnp if is_jax else np).asarray(result[0])
+    if action.shape != spec.action_shape or not jnp.issubdtype(action.dtype, jnp.integer):
+        raise InputError(
+            f"the policy's action must be {spec.action_in_words}, got {action.dtype}{list(action.shape)}"
+        )
+    return action, result[1]
+
+
+def _actor(env: Environment, policy: Policy, first_memory: Callable[[Observation], Any]) -> Actor:
+    def choose(memory: Any, state: State, key: Array) -> tuple[Choice, Any]:
+        action, memory = policy(memory, env.observe(state), key)
+        return Choice(action), memory
+
+    return lambda first: (choose, first_memory(env.observe(first)))
+
+
+def _compiled_returns(
+    env: Environment, policy: Policy, first_memory: Callable[[Observation], Any], episodes: int, seed: int
+) -> np.ndarray:
+    def first_step(key: Array) -> Any:
+        seen = env.observe(env.example_state(key))
+        return policy(first_memory(seen), seen, key)
+
+    try:
+        check_repeatable(first_step, jax.random.key(0), tries=12)
+        actor = _actor(env, policy, first_memory)
+        rollout = Rollout(env, lambda _: actor, episode_return, _WHO)
+        return finite_returns(rollout.play(episodes, seed), _WHO)
+    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+        raise InputError(
+            "the policy cannot be compiled by JAX; pass jit=False to call it from Python"
+        ) from error
+
+
+def _python_returns(
+    env: Environment, policy: Policy, first_memory: Callable[[Observation], Any], episodes: int, seed: int
+) -> np.ndarray:
+    begin = _in_a_simulator(env) if isinstance(env, HostEnv) else _in_jax(env)
+    returns = np.zeros(episodes)
+    for number in range(episodes):
+        episode = begin(stream_key(seed, Stream.TESTING, number))
+        seen, key = next(episode)
+        memory = first_memory(seen)
+        while True:
+            action, memory = policy(memory, seen, key)
+            try:
+                seen, key = episode.send(action)
+            except StopIteration as end:
+                returns[number] = end.value
+                break
+    return returns
+
+
+def _in_jax(env: Environment) -> Callable[[Array], Episode]:
+    @jax.jit
+    @at_full_precision
+    def begin(key: Array) -> tuple[State, Observation, Array]:
+        reset_key, _, choice_keys = episode_keys(key, env.spec.horizon)
+        state = env.reset(reset_key)
+        return state, env.observe(state), choice_keys[0]
+
+    @jax.jit
+    @at_full_precision
+    def move(key: Array, state: State, action: Array) -> tuple[State, Array, Any]:
+        step_key, _ = keys_of_step(key, state.step)
+        moved, feedback, _, fault = advance(env, step_key, state, action)
+        _, choice_key = keys_of_step(key, moved.step)
+        return moved, choice_key, (env.observe(moved), feedback.reward, moved.done, fault)
+
+    def episode(key: Array) -> Episode:
+        state, seen, choice_key = begin(key)
+        seen = jax.device_get(seen)
+        total = 0.0
+        for step in range(env.spec.horizon):
+            action = yield seen, choice_key
+            # An action that int32 cannot hold must stay out of range.
+            state, choice_key, outcome = move(key, state, np.int32(np.clip(action, -1, 2**31 - 1)))
+            seen, reward, done, fault = jax.device_get(outcome)
+            refuse_faults(env.spec, np.append([fault, step], action), _WHO)
+            total += float(reward)
+            if done:
+                break
+        return total
+
+    return episode
+
+
+def _in_a_simulator(env: HostEnv) -> Callable[[Array], Episode]:
+    @jax.jit
+    def look(key: Array, states: State) -> tuple[Observation, Array]:
+        state = jax.tree.map(lambda part: part[0], states)
+        _, choice_key = keys_of_step(key, state.step)
+        return env.observe(state), choice_key
+
+    def episode(key: Array) -> Episode:
+        batch = Batch(env, [int(simulator_seed(key))])
+        while batch.playing:
+            seen, choice_key = look(key, batch.state())
+            action = yield jax.device_get(seen), choice_key
+            batch.step(np.array([action]), _WHO)
+        return float(batch.episodes().reward.sum())
+
+    return episode

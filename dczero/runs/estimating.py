@@ -22,9 +22,9 @@ from dczero.logs.following import Follower, Turn
 from dczero.logs.judging import InPython, Judge
 from dczero.logs.reading import Source, read_log
 from dczero.logs.simulator import FitEnv
+from dczero.runs.comparison import Policy, checked_choice
 from dczero.runs.env_building import build_env
 from dczero.runs.env_source import load_source
-from dczero.runs.outside_policy import Policy, checked_choice
 from dczero.runs.terminal import say
 from envs.dcmdp import Environment, Observation
 from envs.errors import InputError

@@ -14,13 +14,12 @@ import scipy.special
 from jax import Array
 
 from dczero.agent import Agent, Choice
-from dczero.keys import Stream, stream_key
 from dczero.programs import at_full_precision
+from dczero.rollout import Stream, stream_key
 from dczero.runs.named_arrays import leaf_name, name_leaves
-from envs.dcmdp import Environment, Observation, keys_of_step
+from envs.dcmdp import Environment, Observation, RevealedEnv, keys_of_step
 from envs.errors import InputError
 from envs.faults import too_few
-from envs.revealed import RevealedEnv
 from envs.tracing import reached_outputs
 
 Arrays = Mapping[str, Any]

@@ -16,8 +16,7 @@ import jax
 
 from dczero.config.loading import dump_config
 from dczero.config.train import TrainConfig
-from dczero.keys import Stream
-from dczero.plurals import counted
+from dczero.rollout import Stream
 from dczero.runs import hosts, run_folder
 from dczero.runs.building import agent_maker, build_trainer, trainer_for
 from dczero.runs.checkpoints import Checkpoint, inherited_weights, restore_checkpoint, save_checkpoint
@@ -31,6 +30,7 @@ from dczero.runs.metrics import Callback
 from dczero.runs.recorder import published_steps, recording
 from dczero.runs.terminal import deferred_signals, say
 from dczero.trainer import Trainer
+from dczero.wording import counted
 from envs.dcmdp import Environment
 from envs.errors import InputError
 

@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from envs.dcmdp import SLATE, Observation
 from envs.errors import InputError
-from envs.memory_limits import check_memory
+from envs.machine import check_memory
 
 _LARGEST = float(np.finfo(np.float32).max)
 

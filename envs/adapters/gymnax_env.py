@@ -12,9 +12,8 @@ from jax.typing import ArrayLike
 
 from envs.dcmdp import Environment, Observation, Outcome, Spec
 from envs.errors import InputError, suggestion
-from envs.probing import probe
 from envs.temperature import default_temperature
-from envs.tracing import reached_outputs
+from envs.tracing import probe, reached_outputs
 
 NameContext = Callable[[Array, Array, Array, Array], ArrayLike]
 # Gumbel noise in float32 spans less than this, so the named context is always the one that is drawn.

@@ -7,9 +7,9 @@ import uuid
 from collections.abc import Callable
 from pathlib import Path
 
-from envs.cache_folder import cache_folder
 from envs.embeddings import Embeddings, load_embeddings
 from envs.errors import InputError
+from envs.machine import cache_folder
 from envs.ratings.columns import Columns, parse_columns
 from envs.ratings.factorisation import factorise
 from envs.ratings.reading import find_ratings, read_ratings

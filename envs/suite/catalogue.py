@@ -41,22 +41,22 @@ TASKS = {
     for task in (
         Task("attraction", "foresight", "recommenders", ("myopic",), "best_constant", 96),
         Task("novelty", "memory", "recommenders", ("random",), "myopic", 96),
-        *(Task(name, "scale", "scale", test_episodes=500) for name in _SCALES),
-        Task("clickbait", "changing candidates", "changing_slates", test_episodes=500),
-        Task("many_items", "many actions", "many_actions", test_episodes=250),
-        Task("driver", "churn", "churn", ("random", "fast", "slow")),
-        Task("neglect", "churn", "churn"),
+        *(Task(name, "scale", "small_tables", test_episodes=500) for name in _SCALES),
+        Task("clickbait", "changing candidates", "items", test_episodes=500),
+        Task("many_items", "many actions", "items", test_episodes=250),
+        Task("driver", "churn", "small_tables", ("random", "fast", "slow")),
+        Task("neglect", "churn", "small_tables"),
         Task("deep_sea", "deep exploration", "exploration", ("random", "give_up"), test_episodes=16),
         Task("corridor", "deep exploration", "exploration", test_episodes=100),
-        Task("lookahead", "lookahead", "puzzle", ("random",)),
-        *(Task(name, "wrong model", "wrong_model", test_episodes=500) for name in _WRONG_MODELS),
+        Task("lookahead", "lookahead", "exploration", ("random",)),
+        *(Task(name, "wrong model", "small_tables", test_episodes=500) for name in _WRONG_MODELS),
         Task("mood", "other history", "remembering"),
         *(
             Task(name, "other history", "remembering", ("random",))
             for name in ("flashcards", "recall", "taste")
         ),
-        Task("shelf", "slates", "slates", test_episodes=4000),
-        *(Task(f"held_out_{number}", "held out", "held_out", held_out=True) for number in (1, 2)),
+        Task("shelf", "slates", "items", test_episodes=4000),
+        *(Task(f"held_out_{number}", "held out", "small_tables", held_out=True) for number in (1, 2)),
     )
 }
 

@@ -13,9 +13,9 @@ import numpy as np
 import pandas as pd
 
 from dczero.experiments.studies.paper_plans import SIZES, figure2
-from dczero.keys import Stream
-from dczero.plurals import counted
+from dczero.rollout import Stream
 from dczero.trainer import Trainer
+from dczero.wording import counted
 
 from .rows import Row, row, run_command
 from .trainers import new_trainer, seconds_of

@@ -9,8 +9,7 @@ import scipy.stats
 from dczero import Choice
 from dczero.agent import BATCH_AXIS
 from dczero.agents.muzero.ensemble import Box, Event
-from dczero.agents.muzero.recall import events
-from dczero.agents.muzero.replay import Episodes, add_episodes
+from dczero.agents.muzero.replay import Episodes, add_episodes, events
 from dczero.agents.shipped import shipped_agent
 from dczero.config.loading import load_config
 from dczero.config.train import TrainConfig

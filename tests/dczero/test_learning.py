@@ -10,8 +10,7 @@ import pytest
 from dczero.agents.ppo import advantages
 from dczero.config.loading import load_config
 from dczero.config.train import TrainConfig
-from dczero.keys import Stream
-from dczero.rollout import agent_actor, at_every_step, play_episode
+from dczero.rollout import Stream, agent_actor, at_every_step, play_episode
 from dczero.runs.building import build_trainer
 from dczero.runs.comparison import reference_returns
 from dczero.runs.env_building import build_env

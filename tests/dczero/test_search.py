@@ -11,8 +11,7 @@ from dczero.agents.muzero.config import SearchConfig
 from dczero.agents.muzero.dczero import DCZero
 from dczero.agents.muzero.ensemble import Box
 from dczero.agents.muzero.model import AtRoot, EncodedSlate, Node
-from dczero.agents.muzero.networks.encoder import Tokens
-from dczero.agents.muzero.networks.prediction import UNAVAILABLE_LOGIT
+from dczero.agents.muzero.networks import UNAVAILABLE_LOGIT, Tokens
 from dczero.agents.muzero.search import Root, decide
 from dczero.config.train import AgentConfig, TrainConfig
 from dczero.slate import Slate

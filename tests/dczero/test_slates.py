@@ -17,7 +17,7 @@ from dczero.agents.ppo import build_slate, slate_logits
 from dczero.cli.main import main
 from dczero.gym.env import GymEnv
 from dczero.history.memory import Memory, Moment
-from dczero.keys import Stream
+from dczero.rollout import Stream
 from dczero.runs.comparison import reference_returns
 from envs import GymnasiumEnv, InputError, LogisticEnv, Observation, Spec, check_contract, suite
 

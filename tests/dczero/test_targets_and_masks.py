@@ -14,30 +14,30 @@ from jax.flatten_util import ravel_pytree
 from dczero.agent import BATCH_AXIS
 from dczero.agents.muzero.descent import Descent, Moments
 from dczero.agents.muzero.losses import total_loss, unroll_losses
-from dczero.agents.muzero.memory import plant_root, remember
-from dczero.agents.muzero.networks.encoder import PairEncoder, attend
-from dczero.agents.muzero.recall import events, recall_episode, recall_memory
+from dczero.agents.muzero.networks import PairEncoder, attend
 from dczero.agents.muzero.replay import (
     Episodes,
     Replay,
     add_episodes,
     empty_replay,
+    events,
+    recall_episode,
+    recall_memory,
     sample_positions,
     sample_replay,
 )
+from dczero.agents.muzero.search import plant_root, remember
 from dczero.agents.muzero.targets import lambda_returns, value_targets
 from dczero.agents.shipped import shipped_agent
 from dczero.config.loading import load_config
 from dczero.config.train import TrainConfig
 from dczero.figures.inspection import draw_inspection
-from dczero.keys import Stream, stream_key
-from dczero.rollout import agent_actor, at_every_step, play_episode
+from dczero.rollout import Stream, agent_actor, at_every_step, play_episode, stream_key
 from dczero.runs.inspection import inspect_episodes
 from dczero.runs.server import Player
 from envs import InputError, TabularEnv
-from envs.dcmdp import episode_keys
+from envs.dcmdp import RevealedEnv, episode_keys
 from envs.movielens import MovieLensEnv
-from envs.revealed import RevealedEnv
 from envs.tabular_model import TabularModel
 from envs.tracing import told_spec
 

@@ -18,8 +18,7 @@ from dczero.agent import BATCH_AXIS
 from dczero.cli.main import main
 from dczero.config.loading import load_config
 from dczero.config.train import AGENTS, TrainConfig
-from dczero.keys import Stream
-from dczero.rollout import agent_actor, at_every_step, play_episode
+from dczero.rollout import Stream, agent_actor, at_every_step, play_episode
 from dczero.runs.building import build_trainer
 from dczero.runs.env_building import build_env
 from dczero.runs.env_source import load_source

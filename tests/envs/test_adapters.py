@@ -12,7 +12,7 @@ from gymnax.wrappers import FlattenObservationWrapper, LogWrapper
 from dczero.cli.main import main
 from envs import GymnaxEnv, InputError
 from envs.adapters import gymnax_env
-from envs.probing import probe
+from envs.tracing import probe
 from tests.manual import run_examples
 
 

@@ -14,7 +14,7 @@ from gymnasium.utils import EzPickle
 
 import dczero
 from dczero.cli.main import main
-from dczero.host.batch import Batch
+from dczero.host.rollout import Batch
 from dczero.rollout import padded
 from envs import GymnasiumEnv, InputError, check_contract
 

@@ -2,7 +2,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from envs.logistic import aggregate_episode, context_probs
+from envs.dcmdp import aggregate_episode, context_probs
 from envs.temperature import effective_horizon
 
 

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from envs.errors import InputError
-from envs.model_file import load_model, shipped_models
+from envs.tabular_model import load_model, shipped_models
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=50)
 MODEL = {

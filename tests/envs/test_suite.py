@@ -12,12 +12,12 @@ import scipy.special
 
 import tabular
 from dczero.config.env import EnvConfig
-from dczero.keys import Stream
+from dczero.rollout import Stream
 from dczero.runs.comparison import reference_returns
 from dczero.runs.env_building import build_env
 from dczero.runs.env_source import env_name, load_source
 from envs import InputError, TabularModel, check_contract, suite
-from envs.suite.planning import GridPlan
+from envs.suite.table_task import GridPlan
 
 
 def play(env, policy, episodes):

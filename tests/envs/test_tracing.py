@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from dczero.cli.main import main
-from envs import LogisticEnv, MovieLensEnv, Observation, driver, memory_limits
+from envs import LogisticEnv, MovieLensEnv, Observation, driver, machine
 from envs.dcmdp import Spec, random_action
 from envs.tracing import episodes_at_once, told_spec
 
@@ -79,9 +79,9 @@ def test_a_containers_limit_counts(membership, limit_file, tmp_path, monkeypatch
     }.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    monkeypatch.setattr(memory_limits, "_MEMBERSHIP", tmp_path / "self")
-    monkeypatch.setattr(memory_limits, "_CGROUPS", tmp_path)
-    assert memory_limits.total_memory() == 10**9
+    monkeypatch.setattr(machine, "_MEMBERSHIP", tmp_path / "self")
+    monkeypatch.setattr(machine, "_CGROUPS", tmp_path)
+    assert machine.total_memory() == 10**9
     if jax.default_backend() == "cpu":  # an accelerator holds the replay in its own memory
         assert main(["train", "debug", "learner.replay_episodes=1e6", "--out", str(tmp_path / "run")]) == 2
         assert "a device has 1.0 GB" in capsys.readouterr().err

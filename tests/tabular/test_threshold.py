@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from envs.logistic import context_probs
+from envs.dcmdp import context_probs
 from tabular import optimistic_value
 from tabular.short_axes import LONGEST_WRITTEN_OUT, context_log_probs, first_largest, total
 

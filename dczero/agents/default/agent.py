@@ -20,9 +20,8 @@ from dczero.agents.default.replay import Episode
 from dczero.agents.default.rules import draw_from, rule_probs, rule_scores
 from dczero.agents.default.tree import LEAST_FORESIGHT, Node, State, expand, search
 from dczero.agents.default.units import View
-from dczero.lengths import discounted_steps
 from dczero.slate import Slate, read_slate
-from dczero.trajectory import Trajectory, blank_episodes
+from dczero.trajectory import Trajectory, blank_episodes, discounted_steps
 from envs.dcmdp import Observation, Spec
 
 

@@ -13,26 +13,23 @@ from dczero.agent import Agent, Choice
 from dczero.agents.muzero.descent import Descent, Losses, Moments
 from dczero.agents.muzero.ensemble import Box, Event, Members
 from dczero.agents.muzero.losses import total_loss, unroll_losses
-from dczero.agents.muzero.memory import Memory, first_memory, plant_root, remember
-from dczero.agents.muzero.model import LatentModel, Weights
-from dczero.agents.muzero.recall import events, recall_episode
+from dczero.agents.muzero.model import LatentModel, Weights, even_share, recalled_episodes, unrolls_at_once
 from dczero.agents.muzero.replay import (
     Episodes,
     Replay,
     add_episodes,
     empty_replay,
+    events,
+    recall_episode,
     sample_episodes,
     sample_positions,
     sample_replay,
 )
-from dczero.agents.muzero.search import Decision, Root, decide
-from dczero.agents.muzero.sizes import even_share, recalled_episodes, unrolls_at_once
+from dczero.agents.muzero.search import Decision, Memory, Root, decide, first_memory, plant_root, remember
 from dczero.agents.muzero.targets import value_targets
-from dczero.lengths import without_padding
 from dczero.slate import pick
-from dczero.trajectory import Trajectory, blank_episodes
-from envs.dcmdp import Observation, random_action
-from envs.logistic import context_logits
+from dczero.trajectory import Trajectory, blank_episodes, without_padding
+from envs.dcmdp import Observation, context_logits, random_action
 
 
 class LearnerState(NamedTuple):

@@ -1,4 +1,4 @@
-"""DCZero's model and its optimistic backup (Algorithm 3, lines 6 and 7)."""
+"""DCZero's model with its optimistic backup (Algorithm 3, lines 6 and 7), and the hybrid that §8 proposes."""
 
 import chex
 import flax.linen as nn
@@ -7,11 +7,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from dczero.agents.muzero.ensemble import Box, Ensemble
-from dczero.agents.muzero.features import FeatureNetworks
 from dczero.agents.muzero.model import AtRoot, Edge, EncodedSlate, LatentModel, Node, Step, Successor
-from dczero.agents.muzero.networks.readers import StateReader
-from dczero.agents.muzero.networks.transition import Transition
-from envs.logistic import context_logits, context_probs
+from dczero.agents.muzero.networks import FeatureNetworks, StateReader, Transition
+from envs.dcmdp import context_logits, context_probs
 from tabular.threshold import optimistic_value
 
 
@@ -112,3 +110,13 @@ class DCZero(LatentModel):
         assert node.box is not None
         spread = node.box.spread.sum() / max(self.spec.num_features, 1)
         return jnp.append(super().summary(node), jnp.tanh(self.spec.temperature * spread))
+
+
+class Hybrid(DCZero):
+    """The paper's §8 proposal: a dense model of recent history beside the aggregate of all of it.
+
+    DCZero whose latent state is Hist-MuZero's: a reading of the last `agent.history` observations.
+    """
+
+    keeps_stack = True
+    reader, represent = LatentModel.reader, LatentModel.represent

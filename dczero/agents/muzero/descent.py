@@ -12,7 +12,7 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from dczero.agent import BATCH_AXIS
-from dczero.agents.muzero.sizes import even_share
+from dczero.agents.muzero.model import even_share
 
 Losses = dict[str, Array]
 

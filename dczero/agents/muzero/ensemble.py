@@ -9,10 +9,9 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from dczero.agents.muzero.features import FeatureNetworks
+from dczero.agents.muzero.networks import FeatureNetworks
 from dczero.slate import Item, describe_item
-from envs.dcmdp import Spec
-from envs.logistic import aggregate, aggregate_episode, context_logits
+from envs.dcmdp import Spec, aggregate, aggregate_episode, context_logits
 from tabular.short_axes import total
 
 # A learnt α is sigmoid(FIRST_LOGIT + LOGIT_GAIN · weight). It starts at 0.9, and the gain lets Adam's steps

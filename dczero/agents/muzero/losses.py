@@ -9,10 +9,9 @@ import optax
 from jax import Array
 
 from dczero.agents.muzero.ensemble import Box
-from dczero.agents.muzero.memory import root_node
 from dczero.agents.muzero.model import LatentModel
-from dczero.agents.muzero.recall import Recalled, recall_memory, slate_at, take
-from dczero.agents.muzero.replay import Replay
+from dczero.agents.muzero.replay import Recalled, Replay, recall_memory, slate_at, take
+from dczero.agents.muzero.search import root_node
 
 
 def unroll_losses(

@@ -1,6 +1,6 @@
 """The latent model: what the search and the losses ask of one, and the parts that all have in common.
 
-Rewards and values are in units of the environment's reward bound.
+Rewards and values are in units of the environment's reward bound. Sizes count numbers.
 """
 
 import dataclasses
@@ -15,12 +15,19 @@ from jax import Array
 from dczero.agents.config import AgentConfig
 from dczero.agents.muzero.config import PaperConfig
 from dczero.agents.muzero.ensemble import Box, Ensemble, Members
-from dczero.agents.muzero.networks.encoder import PairEncoder, Tokens, attend
-from dczero.agents.muzero.networks.prediction import Predicted, Prediction, SlateChange
-from dczero.agents.muzero.networks.readers import StackMLP, StackTransformer
+from dczero.agents.muzero.networks import (
+    PairEncoder,
+    Predicted,
+    Prediction,
+    SlateChange,
+    StackMLP,
+    StackTransformer,
+    Tokens,
+    attend,
+)
 from dczero.layers import output_layer
-from dczero.lengths import discounted_steps
 from dczero.slate import Item, Slate, describe_item, describe_pairs, pick
+from dczero.trajectory import discounted_steps
 from envs.dcmdp import Spec
 from envs.errors import InputError
 
@@ -231,3 +238,43 @@ def describe_steps(steps: Step, spec: Spec) -> Array:
         return jnp.concatenate([step.shared, drawn, item.ravel(), item[step.last_context]])
 
     return jax.vmap(describe)(steps)
+
+
+NUMBERS_AT_ONCE = 2**25  # a batch that would hold more is worked through in parts
+
+
+def positions_at_once(model: LatentModel) -> int:
+    """When each is valued in every context."""
+    return max(1, NUMBERS_AT_ONCE // (2 * _encoded_slate(model) + _stack(model)))
+
+
+def unrolls_at_once(model: LatentModel) -> int:
+    return max(1, NUMBERS_AT_ONCE // _unroll(model))
+
+
+def recalled_episodes(config: PaperConfig) -> int:
+    """The most that an iteration learns from, so that a larger replay costs it no more time.
+
+    They hold eight steps for each position that it draws, so few positions come twice.
+    """
+    return config.actor.episodes * math.ceil(8 * max(config.learner.replay_ratio, 1))
+
+
+def even_share(count: int, at_most: int) -> int:
+    """The largest divisor of `count` up to `at_most`. A remainder would be compiled a second time."""
+    pairs = ((low, count // low) for low in range(1, math.isqrt(count) + 1) if count % low == 0)
+    return max((size for pair in pairs for size in pair if size <= at_most), default=1)
+
+
+def _encoded_slate(model: LatentModel) -> int:
+    spec = model.spec
+    return spec.num_actions * spec.num_contexts * 3 * model.config.network.width
+
+
+def _stack(model: LatentModel) -> int:
+    return model.history * 12 * model.config.network.width * model.config.agent.history_layers
+
+
+def _unroll(model: LatentModel) -> int:
+    slates = model.config.learner.unroll + 1 if model.slate_changes else 1
+    return (slates + 1) * _encoded_slate(model) + _stack(model)

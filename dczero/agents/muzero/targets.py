@@ -5,11 +5,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from dczero.agents.muzero.memory import plant_root
-from dczero.agents.muzero.model import LatentModel, Weights
-from dczero.agents.muzero.recall import recall_episode, recall_memory
-from dczero.agents.muzero.replay import Episodes
-from dczero.agents.muzero.sizes import even_share, positions_at_once
+from dczero.agents.muzero.model import LatentModel, Weights, even_share, positions_at_once
+from dczero.agents.muzero.replay import Episodes, recall_episode, recall_memory
+from dczero.agents.muzero.search import plant_root
 
 
 def value_targets(model: LatentModel, weights: Weights, episodes: Episodes) -> Array:

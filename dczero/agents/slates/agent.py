@@ -25,9 +25,8 @@ from dczero.agents.muzero.descent import Losses, Moments
 from dczero.agents.slates.model import Lane, SlateModel, Usual
 from dczero.history.dense import Draws, squash
 from dczero.history.memory import Digest, Memory, Moment, Remembered
-from dczero.lengths import discounted_steps, without_padding
 from dczero.slate import item_vectors, read_slate, some_actions
-from dczero.trajectory import Trajectory, blank_episodes
+from dczero.trajectory import Trajectory, blank_episodes, discounted_steps, without_padding
 from envs.dcmdp import Observation, Spec
 
 # Of a step's softmax in training. A heat costs about its product with log A, in standard deviations of the

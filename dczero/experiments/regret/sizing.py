@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from dczero.config.regret import LEARNERS, RegretConfig
-from dczero.plurals import counted
+from dczero.wording import counted
 from envs.errors import InputError
 from envs.tabular_model import TabularModel
 from tabular import limits

@@ -22,8 +22,7 @@ from dczero.experiments.studies.study import Measured
 from dczero.intervals import mean_interval
 from dczero.runs.terminal import progress
 from dczero.tabular_models import build_model
-from envs.model_file import load_model
-from envs.tabular_model import TabularModel
+from envs.tabular_model import TabularModel, load_model
 from tabular.exact_planner import plan_exact
 from tabular.feature_vector import pack
 from tabular.grid_planner import plan_grid

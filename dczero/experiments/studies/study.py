@@ -15,7 +15,6 @@ from matplotlib.figure import Figure
 
 from dczero.experiments.runner import Cell, CellState, Status, raise_failure, run_cells
 from dczero.figures.style import save_figure
-from dczero.plurals import counted
 from dczero.runs.folder import (
     Damaged,
     InUse,
@@ -27,6 +26,7 @@ from dczero.runs.folder import (
     write_whole,
 )
 from dczero.runs.terminal import say
+from dczero.wording import counted
 from envs.errors import InputError
 
 RECORDS = "cells.json"

@@ -10,8 +10,8 @@ from dczero.config.loading import fields, flatten, load_config
 from dczero.config.section import Section, is_section
 from dczero.config.train import AGENTS, TrainConfig, reads
 from dczero.rollout import agent_actor, at_every_step, play_episode
-from envs.suite.puzzle import lookahead
-from envs.suite.slates import shelf
+from envs.suite.exploration import lookahead
+from envs.suite.items import shelf
 from envs.tracing import told_spec
 
 SECTIONS = {field.annotation: key for key, field in fields(TrainConfig) if is_section(field.annotation)}

@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 
 import dczero
-from dczero.agent_contract import check_agent
+from dczero.agent import check_agent
 from dczero.agents.config import AGENTS, FORECASTERS
 from dczero.agents.shipped import shipped_agent
 from dczero.cli.main import main
 from dczero.config.loading import load_config
 from dczero.config.train import TrainConfig
-from dczero.keys import Stream
+from dczero.rollout import Stream
 from dczero.runs.building import trainer_for
 from dczero.runs.checkpoints import first_learnt
 from dczero.runs.comparison import reference_returns

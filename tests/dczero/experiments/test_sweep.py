@@ -14,10 +14,10 @@ import pytest
 
 import dczero
 from dczero.cli.main import main
-from dczero.company import Company
 from dczero.config.loading import load_config
 from dczero.config.train import TrainConfig, read_settings
 from dczero.experiments import sweep
+from dczero.programs import Company
 from dczero.runs import run_folder
 from dczero.runs.folder import claim_folder, store
 from dczero.runs.launch import train_config

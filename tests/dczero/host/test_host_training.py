@@ -15,7 +15,7 @@ import pytest
 import dczero
 from dczero.cli.main import main
 from dczero.host.rollout import simulator_seed
-from dczero.keys import Stream, stream_key
+from dczero.rollout import Stream, stream_key
 from dczero.runs.loop import Loop
 from envs.user_code import UserCode
 

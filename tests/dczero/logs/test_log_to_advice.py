@@ -17,9 +17,7 @@ import pytest
 import dczero
 import dczero.gym
 from dczero.cli.main import main
-from dczero.digits import spelled
 from dczero.history.events import Events, Rows, take
-from dczero.keys import Stream
 from dczero.logs.advice import advise
 from dczero.logs.columns import LogColumns
 from dczero.logs.ensemble import Ensemble
@@ -27,9 +25,11 @@ from dczero.logs.following import Follower
 from dczero.logs.prediction import predict_returns
 from dczero.logs.reading import read_log
 from dczero.logs.simulator import FitEnv
+from dczero.rollout import Stream
 from dczero.runs.comparison import return_interval
 from dczero.runs.fit_folder import load_fit
 from dczero.runs.folder import claim_folder
+from dczero.wording import spelled
 
 TUTORIAL = Path(__file__).parents[3] / "docs" / "tutorials" / "your-logs.md"
 COMMANDS = [shlex.split(line)[1:] for line in re.findall(r"^dczero .*", TUTORIAL.read_text(), re.MULTILINE)]

@@ -1,4 +1,4 @@
-"""Numbers as people read them, with enough digits whatever their size."""
+"""Numbers and counts as people read them, with enough digits whatever their size."""
 
 import math
 from collections.abc import Sequence
@@ -18,3 +18,8 @@ def spelled(mean: float, interval: Sequence[float] | None = None, sign: str = ""
     if abs(low + high - 2 * mean) > 10**-places:
         return f"{text} ({low:.{places}f} to {high:.{places}f})"
     return f"{text} ± {(high - low) / 2:.{places}f}"
+
+
+def counted(count: int, noun: str) -> str:
+    """Such as "1 cell" or "1,000 cells"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

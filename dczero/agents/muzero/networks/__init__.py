@@ -1,1 +1,0 @@
-"""Flax modules. Each handles one example. W is the width and K the number of attention heads."""
