@@ -19,7 +19,7 @@ import numpy as np
 
 from dczero.history.events import moment_starts, steps_of, sums_before
 from dczero.intervals import Estimate
-from dczero.logs.chances import estimated_chances, feature_inputs, finest_strata
+from dczero.logs.chances import estimated_chances, feature_inputs, finest_strata, without_own_future
 from dczero.logs.endings import watched_rows
 from dczero.logs.features import original_values
 from dczero.logs.log import Log
@@ -85,6 +85,7 @@ def action_effects(log: Log, baseline: int, response: str) -> dict[str, Any]:
     features = _feature_controls(log)
     history = _history_controls(log, now.values)
     strata = finest_strata(log)
+    later_strata = without_own_future(strata, log)
     drawn = _was_drawn(log)
     recent_baseline = _recent_uses(log, baseline)
     found = []
@@ -95,17 +96,20 @@ def action_effects(log: Log, baseline: int, response: str) -> dict[str, Any]:
         own_controls = np.column_stack([features[rows], history[rows], recent[rows], recent_baseline[rows]])
         taken = (log.events.action[rows] == action).astype(float)
         weight = np.ones(len(rows)) if log.propensity is None else 1 / log.propensity[rows]
-        is_randomised = log.propensity is not None and _were_possible_alike(taken, weight)
-        if is_randomised:
-            chance = np.average(taken, weights=weight)
+        if log.propensity is not None and _were_possible_alike(taken, weight):
+            centred = taken - np.average(taken, weights=weight)
+            of_later = _Comparison(rows, log.user[rows], taken, centred, weight, own_controls)
+            # A trial's main result has only the controls that its user named, so other tools give the same.
+            of_now = of_later._replace(controls=features[rows])
         else:
-            chance = estimated_chances(taken, own_controls, strata[rows], weight)
             adjusted.append(names[action])
-        comparison = _Comparison(rows, log.user[rows], taken, taken - chance, weight, own_controls)
-        # A trial's main result has only the controls that its user named, so that other tools give the same.
-        plain = comparison._replace(controls=features[rows]) if is_randomised else comparison
-        effects = [*_effects(plain, now, _moderators(log, rows, recent))]
-        effects += [each for outcome in afterwards for each in _effects(comparison, outcome, ())]
+            centred = taken - estimated_chances(taken, own_controls, strata[rows], weight)
+            of_now = of_later = _Comparison(rows, log.user[rows], taken, centred, weight, own_controls)
+            if not np.array_equal(strata[rows], later_strata[rows]):
+                chance = estimated_chances(taken, own_controls, later_strata[rows], weight)
+                of_later = of_now._replace(centred=taken - chance)
+        effects = [*_effects(of_now, now, _moderators(log, rows, recent))]
+        effects += [each for outcome in afterwards for each in _effects(of_later, outcome, ())]
         found += [({"action": names[action]} | row, effect) for row, effect in effects]
     judged = _judged(found, log)
     compared = {row["action"] for row in judged}

@@ -19,7 +19,8 @@ _MOST_ROWS = 1_000_000
 _RANGES = 8  # of a number, where each must have the rows for a test
 _FALSE_ALARMS = 1e-4  # the most that honest features are refused
 _ROUNDING = 1.02  # the factor by which a logged propensity may be off
-_ROWS_IN_A_STRATUM = 20  # on average, where strata are made as fine as the log allows
+_OWN_SHARE = 0.05  # of a stratum that may be other rows of a row's own episode
+_EPISODES_IN_A_STRATUM = 20  # on average, where strata are made as fine as the log allows
 _FINEST_RANGES = 1000
 _MOST_ITERATIONS = 300
 
@@ -41,7 +42,7 @@ def refuse_late_features(log: Log) -> None:
     # Propensities that are too low in all strata alike are no fault of a feature.
     usual = _ROUNDING * np.maximum(np.bincount(action, weight) / len(log), 1)
     faults = {}
-    for feature, stratum in strata(log, _RANGES):
+    for feature, stratum in strata(log, _RANGES, _RANGES):
         cell, cells = pd.factorize(stratum * actions + action)
         its_stratum, its_action = np.divmod(cells, actions)
         excess = np.bincount(cell, weight) - usual[its_action] * np.bincount(stratum)[its_stratum]
@@ -88,26 +89,44 @@ def estimated_chances(
 
 def finest_strata(log: Log) -> np.ndarray:
     """[N, C]: of each feature, of the time, and of all features together if the log has the rows for it."""
-    most = max(len(log) // _ROWS_IN_A_STRATUM, 2)
-    groupings = [stratum for _, stratum in strata(log, min(most, _FINEST_RANGES))]
+    episodes = len(log.lengths)
+    most = int(np.clip(episodes // _EPISODES_IN_A_STRATUM, _RANGES, _FINEST_RANGES))
+    # A number with few values may well be an id, such as a shop's, whose neighbours tell nothing of it.
+    most_values = max(min(episodes // 2, _FINEST_RANGES), _RANGES)
+    groupings = [stratum for _, stratum in strata(log, most, most_values)]
     if len(groupings) > 1:
         together = pd.DataFrame(np.transpose(groupings)).groupby(list(range(len(groupings)))).ngroup()
         if together.max() < most:
             groupings.append(together.to_numpy())
     if log.time is not None:
-        groupings.append(_ranges(log.time, min(most, _FINEST_RANGES)))
+        groupings.append(_ranges(log.time, most, most_values))
     return np.column_stack(groupings) if groupings else np.zeros((len(log), 0), int)
 
 
-def strata(log: Log, ranges: int) -> Iterator[tuple[Feature, np.ndarray]]:
-    """Each feature, and the number of each row's stratum. A number has at most so many `ranges`."""
+def without_own_future(groupings: np.ndarray, log: Log) -> np.ndarray:
+    """Strata of few episodes are split by the step, for outcomes that come later.
+
+    Otherwise a row's chance would be estimated from the very actions that follow it, and add their effects.
+    """
+    episode = np.cumsum(log.events.first)
+    steps = log.steps
+    split = groupings.copy()
+    for place, stratum in enumerate(groupings.T):
+        own = pd.factorize(stratum * (episode[-1] + 1) + episode)[0]
+        if np.mean((np.bincount(own)[own] - 1) / np.bincount(stratum)[stratum]) > _OWN_SHARE:
+            split[:, place] = stratum * (steps.max() + 1) + steps
+    return split
+
+
+def strata(log: Log, ranges: int, most_values: int) -> Iterator[tuple[Feature, np.ndarray]]:
+    """Each feature, and the number of each row's stratum. A number is cut as `_ranges` says."""
     categories = iter(() if log.categories is None else log.categories.T)
     for feature, inputs in feature_inputs(log):
         if feature.scale is None:
             yield feature, pd.factorize(next(categories))[0]
         else:
             is_gap = inputs[:, 1:].any(axis=1)
-            yield feature, np.where(is_gap, 0, 1 + _ranges(inputs[:, 0].astype(float), ranges))
+            yield feature, np.where(is_gap, 0, 1 + _ranges(inputs[:, 0].astype(float), ranges, most_values))
 
 
 def feature_inputs(log: Log) -> Iterator[tuple[Feature, np.ndarray]]:
@@ -118,9 +137,10 @@ def feature_inputs(log: Log) -> Iterator[tuple[Feature, np.ndarray]]:
         start += feature.width
 
 
-def _ranges(values: np.ndarray, most: int) -> np.ndarray:
+def _ranges(values: np.ndarray, most: int, most_values: int) -> np.ndarray:
+    """Each value has its own, unless there are over `most_values`. Then there are about `most`."""
     edges = np.unique(values)
-    if len(edges) > most:
+    if len(edges) > most_values:
         edges = np.unique(np.quantile(values, np.arange(1, most) / most, method="lower"))
     # A value that is an edge may well be a common one, such as 0, so the lowest has a range to itself.
     return np.searchsorted(np.union1d(values.min(), edges), values)

@@ -11,13 +11,12 @@ import pandas as pd
 
 from dczero.logs.names import in_order, plain_name
 from envs.errors import InputError
-from envs.tables.cells import MISSING, NO_ID, ordered_ids, read_numbers
+from envs.tables.cells import MISSING, NARROW, NO_ID, ordered_ids, read_numbers
 from envs.tables.reading import Column
 
 Say = Callable[[str], None]
 _NAMES = {"none", "-", "?"}  # that an action or a response may well have
 _SLIGHTLY = "letter case or punctuation only"
-_NARROW = {wide: unicodedata.normalize("NFKC", chr(wide)) for wide in (0x3000, *range(0xFF01, 0xFF5F))}
 _FEW_VALUES, _COMMON = 8, 0.1
 _QUANTILES = 0.2, 0.4, 0.6, 0.8, 0.95, 0.99  # finer at the top, where a heavy tail has its weight
 _ROWS_FOR_OWN_MEAN = 30
@@ -45,8 +44,8 @@ def mention_twins(new: Sequence[str], known: Sequence[str], say: Say) -> None:
 
 
 def _in_one_width(column: Column) -> Column:
-    """An East Asian keyboard types wide letters. Where a name comes both ways, the narrow one is kept."""
-    narrow = column.texts.str.translate(_NARROW)
+    """Where a name comes both in wide letters and in narrow ones, the narrow one is kept."""
+    narrow = column.texts.str.translate(NARROW)
     return column._replace(texts=column.texts.where(~narrow.isin(column.texts), narrow))
 
 

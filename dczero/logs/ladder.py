@@ -105,6 +105,11 @@ def climb(
     rarely = np.asarray(imitation.summary(logged, imitation.inputs(validation))[1])
     counts = _counts(tally, users.seen)
     endings, leaving = fit_leaving(tally, seen, users.seen, users.validation)
+    untried = unknowns(log.vocabulary.actions, counts.sum(1), log.items, rarely)
+    if order["trend"] and not order["order_matters"]:
+        untried.append(
+            f"Responses have a trend, so the fit cannot know their rates after its {endings.horizon:,} steps."
+        )
     description = Description(
         columns=columns,
         vocabulary=log.vocabulary,
@@ -116,7 +121,7 @@ def climb(
         gaps=_gaps(users.seen),
         endings=endings.by_response,
         leaving=endings.by_step,
-        unknowns=tuple(unknowns(log.vocabulary.actions, counts.sum(1), log.items, rarely)),
+        unknowns=tuple(untried),
     )
     arrays: Weights = {
         "members": members,

@@ -15,6 +15,8 @@ LARGEST_NUMBER = 1e15
 MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "undefined", "\\n", "?", "-"}
 SUMMARIES = {"total", "totals", "grand total", "sum", "mean", "average"}
 NO_ID = MISSING - {"na"} | {"#div/0!", "#name?", "#null!", "#num!", "#ref!", "#value!", "inf", "-inf"}
+# An East Asian keyboard types wide letters, digits and marks.
+NARROW = {wide: unicodedata.normalize("NFKC", chr(wide)) for wide in (0x3000, *range(0xFF01, 0xFF5F))}
 # A whole number that went through a column of floats: 12.0, 1e+05. Not 12,000, which has thousands.
 _FLOAT_ID = re.compile(r"\d+[.,](?!000$)0+|\d(\.\d+)?[eE]\+\d\d?")
 _ROUNDED_ID = re.compile(r"\d([.,]\d{1,5})?E\+(1[1-9]|[2-9]\d)")
@@ -23,7 +25,7 @@ _WHOLE_ID = re.compile(r"0|[1-9][0-9]{0,17}")
 
 def read_numbers(column: Column, role: str) -> np.ndarray:
     """Of the distinct texts. One that is marked as missing is NaN."""
-    texts = column.texts.str.replace("\u2212", "-")
+    texts = column.texts.str.translate(NARROW).str.replace("\u2212", "-")
     # Before exactly three digits a comma could also separate thousands, unless another text shows otherwise.
     commas = texts.str.fullmatch(r"[-+]?(0,\d+|\d+,(\d{1,2}|\d{4,}))").any()
     values = np.asarray(
@@ -58,8 +60,7 @@ def ordered_ids(column: Column, gaps: Collection[str] = NO_ID) -> tuple[np.ndarr
 def id_of(text: str) -> str:
     """The same for 12 and 12.0."""
     if text.isdecimal():
-        # An East Asian keyboard types wide digits.
-        return unicodedata.normalize("NFKC", text)
+        return text.translate(NARROW)
     if _FLOAT_ID.fullmatch(text):
         number = decimal.Decimal(text.replace(",", "."))
         return str(int(number)) if number == int(number) else text

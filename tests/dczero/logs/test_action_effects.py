@@ -141,6 +141,16 @@ def test_without_propensities_every_value_of_a_feature_counts(shops, spelling):
     assert "no hidden cause" in effect_words.effects_in_words(report_of(table))[-1]
 
 
+def test_without_propensities_an_effect_of_now_does_not_leak_into_later():
+    """A class has two users, so its share of an action owes much to each one's own later rows."""
+    random, table = rows(11, 2000, 8)
+    table = drawn(random, table, 0.5).drop(columns="p")
+    table["y"] = random.normal(2.0 * table.sent)
+    table = table.assign(room=(table.user // 2).map("r{}".format), height=random.random(2000)[table.user])
+    found = by_kind(table, features=("room", "height"))
+    assert abs(found["later"]["estimate"]) < 0.2 and found["now"]["estimate"] == pytest.approx(2, abs=0.06)
+
+
 def test_actions_that_were_never_both_possible_are_not_compared():
     random, table = rows(5, 4000, 1)
     age = random.integers(10, 60, len(table))

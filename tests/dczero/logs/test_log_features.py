@@ -33,7 +33,8 @@ def test_a_number_and_a_category_each_show_their_gaps():
 
 def test_a_spreadsheets_spelling_gives_the_same(tmp_path):
     spelt = ROWS.assign(
-        city=ROWS.city.str.upper().mask(ROWS.index == 0, "oslo "), p=(100 * ROWS.p).map("{:g}%".format)
+        city=ROWS.city.str.upper().mask(ROWS.index == 0, "oslo "),
+        p=(100 * ROWS.p).map("{:g}%".format).replace("25%", "２5%"),
     )
     spelt.to_csv(tmp_path / "log.csv", sep=";", decimal=",", na_rep="NULL", index=False)
     clean, saved = (read_log(each, COLUMNS, print) for each in (ROWS, tmp_path / "log.csv"))
