@@ -19,7 +19,7 @@ LAYERS = [
     ["dczero.history"],
     ["dczero.agents"],
     ["dczero.config.train", "dczero.config.loading", "dczero.config.grid"],
-    ["dczero.config.search_space", "dczero.config.tune"],
+    ["dczero.config.tune"],
     ["dczero.logs"],
     ["dczero.figures"],
     ["dczero.runs", "dczero.legacy"],

@@ -46,10 +46,8 @@ def run(args: argparse.Namespace) -> int:
 
     from dczero.experiments.tune.journal import Journal
     from dczero.experiments.tune.plans import make_plans
-    from dczero.experiments.tune.report import BEST, TRIALS, chosen_settings, write_report
-    from dczero.experiments.tune.search import Search, all_cells, finish
-    from dczero.runs.env_building import build_env
-    from dczero.runs.env_source import load_source
+    from dczero.experiments.tune.report import BEST, TRIALS, chosen_settings, run_search
+    from dczero.experiments.tune.search import Search, all_cells
 
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     plans = make_plans(settings, requests)
@@ -62,17 +60,8 @@ def run(args: argparse.Namespace) -> int:
         return 0
     # What a user's code prints must not spoil `--json`.
     with contextlib.redirect_stdout(sys.stderr):
-        if not out.exists():
-            # A fault of the environment's would otherwise be recorded as a failure of every trial.
-            build_env(plans[0].config.env, load_source(plans[0].config.env))
-        journal.prepare()
-        try:
-            finish(searches, args.cell)
-        finally:
-            # Before the report, since another process may end the last cell in between.
-            unfinished = any(state.pending for state in survey(cells))
-            table = write_report(out, searches)
-    if unfinished:
+        table = run_search(searches, args.cell)
+    if table is None:
         print_cells(survey(cells, args.cell), args.json)
         say("Cells are still missing. The process that ends the last one chooses the settings.")
         return 0

@@ -1,1 +1,1 @@
-"""The figures and tables of experiments, in the style of `dczero.figures`."""
+"""The figures of experiments, in the style of `dczero.figures`."""

@@ -15,8 +15,8 @@ from matplotlib.ticker import EngFormatter
 from dczero.config.grid import setting_text
 from dczero.config.loading import shipped_per_agent_keys
 from dczero.experiments.figures.regret import learner_looks
-from dczero.figures.spreadsheet import as_text
 from dczero.figures.style import PALETTE, PANEL_INCHES, add_legend, agent_colour, draw_band, new_figure, plain
+from dczero.figures.tables import as_text
 
 _LINE_STYLES = ("-", "--", ":", "-.")
 _PANELS_PER_ROW = 3

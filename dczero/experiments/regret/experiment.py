@@ -18,8 +18,8 @@ from dczero.config.loading import changed_keys, dump_config, validate
 from dczero.config.regret import LEARNERS, RegretConfig
 from dczero.experiments.figures.regret import Curve, draw_run
 from dczero.experiments.runner import Cell, CellState, Status, raise_failure, run_cells
-from dczero.figures.spreadsheet import as_text
 from dczero.figures.style import save_figure
+from dczero.figures.tables import as_text
 from dczero.runs.folder import (
     Damaged,
     check_folder,

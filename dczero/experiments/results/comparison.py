@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from dczero.experiments.figures.tables import to_csv, to_latex, to_markdown
 from dczero.experiments.results.entries import Source, gather
 from dczero.experiments.results.statistics import (
     Entry,
@@ -20,6 +19,7 @@ from dczero.experiments.results.statistics import (
     mean_table,
     pair_up,
 )
+from dczero.figures.tables import to_csv, to_latex, to_markdown
 from dczero.runs.folder import check_folder, claim_folder, write_whole
 from dczero.wording import counted, decimals
 from envs.errors import InputError, suggestion

@@ -32,6 +32,8 @@ from dczero.runs.terminal import progress, say
 from envs.errors import InputError
 
 MAX_KEYS = 3  # in a label
+# What MovieLens takes for unset keys. The config `default` leaves them unset, and `attraction` sets them.
+MOVIELENS_DEFAULTS = {"env.dynamics": "attraction", "env.horizon": 300, "env.alpha": 0.99}
 
 
 class Source(NamedTuple):
@@ -178,6 +180,8 @@ def _scored_cells(results: Results, folder: Path, prefix: str) -> Iterator[Entry
 
 def _settings(config: TrainConfig, agent: str, episodes: int) -> Settings:
     settings = read_settings(config, but=("seeds", "evaluation", "checkpoint", "compiler"))
+    if not (config.env.model or config.env.factory or config.env.fit):
+        settings |= {key: usual for key, usual in MOVIELENS_DEFAULTS.items() if settings[key] is None}
     # A user's file counts by its checksum, and not by its path.
     return settings | {
         "agent": agent,

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from dczero.experiments.results.statistics import Entry, Scale
-from dczero.figures.spreadsheet import as_text
+from dczero.figures.tables import as_text
 from dczero.logs.columns import MAX_ROWS
 from dczero.runs.terminal import say
 from envs.errors import InputError

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from dczero.experiments.figures.paper import (
+from dczero.experiments.figures.studies import (
     draw_all_agents,
     draw_figure2,
     draw_final_returns,

@@ -17,7 +17,6 @@ from dczero.config.regret import RegretConfig
 from dczero.experiments.regret.experiment import RegretExperiment
 from dczero.experiments.regret.learners import build_evaluator, build_learner, run_learner
 from dczero.experiments.regret.sizing import check_size
-from dczero.experiments.studies.regret_plans import TRACTABLE, RegretPlan, Size
 from dczero.experiments.studies.study import Measured
 from dczero.intervals import mean_interval
 from dczero.runs.terminal import progress
@@ -36,13 +35,8 @@ BOXES = 256  # timed at once, since one takes less than a call does
 CELLS = 1024  # of the timed grid planner
 
 
-def measure(plan: RegretPlan, folder: Path) -> Measured:
+def on_one_model(config: RegretConfig, name: str, watches_features: bool, folder: Path) -> Measured:
     """Leaves the whole curves in `folder`, as `dczero regret` would."""
-    return _run_sweep_cell(plan.config, folder) if plan.study == "sweep" else _run_one_model(plan, folder)
-
-
-def _run_one_model(plan: RegretPlan, folder: Path) -> Measured:
-    config = plan.config
     model = build_model(config.env)
     check_size(config, model)
     evaluator = build_evaluator(config, model)
@@ -52,11 +46,11 @@ def _run_one_model(plan: RegretPlan, folder: Path) -> Measured:
     def watch(done: int, states: Any) -> None:
         nonlocal refitted_at
         report(done)
-        if plan.learner == TRACTABLE and refitted_at:
+        if watches_features and refitted_at:
             fits.append({"episode": refitted_at} | _fit_quality(model, states.estimate, len(config.seeds)))
         refitted_at = done
 
-    with progress(plan.name, config.episodes) as report:
+    with progress(name, config.episodes) as report:
         regret = run_learner(build_learner(config.agents[0], config, model), config, evaluator, watch)
     RegretExperiment(folder, config).add(config.agents[0], regret)
     notes = {
@@ -70,8 +64,8 @@ def _run_one_model(plan: RegretPlan, folder: Path) -> Measured:
     return Measured(notes, tables)
 
 
-def _run_sweep_cell(config: RegretConfig, folder: Path) -> Measured:
-    """Each seed draws its own model: with one for each setting, a sweep would show one draw's chance."""
+def on_a_model_for_each_seed(config: RegretConfig, folder: Path) -> Measured:
+    """With one model for each setting, a sweep would show one draw's chance."""
     regrets = []
     bounds = []
     for seed in config.seeds:
@@ -111,19 +105,19 @@ def _fit_quality(model: TabularModel, estimate: Estimate, seeds: int) -> dict[st
     return quality
 
 
-def time_planning(size: Size) -> pd.DataFrame:
+def time_planning(features: list[int], exact: list[int], grid: list[int]) -> pd.DataFrame:
     """Seconds for one box as M grows, and for one plan in the model `long` as H grows."""
     rows = []
     rng = np.random.default_rng(0)
-    for features in size.timed_features:
-        q = rng.random((features + 1, BOXES), np.float32)
-        lower = -rng.random((features, BOXES), np.float32)
+    for count in features:
+        q = rng.random((count + 1, BOXES), np.float32)
+        lower = -rng.random((count, BOXES), np.float32)
         boxes = jax.device_put((q, lower, lower + 1, 1.0))
-        rows.append(("threshold", features, best_seconds(optimistic_value, *boxes) / BOXES))
-        rows.append(("corners", features, best_seconds(_best_corner, *boxes) / BOXES))
+        rows.append(("threshold", count, best_seconds(optimistic_value, *boxes) / BOXES))
+        rows.append(("corners", count, best_seconds(_best_corner, *boxes) / BOXES))
     for method, planner, horizons in (
-        ("exact", plan_exact, size.timed_exact_horizons),
-        ("grid", functools.partial(plan_grid, cells=CELLS), size.timed_grid_horizons),
+        ("exact", plan_exact, exact),
+        ("grid", functools.partial(plan_grid, cells=CELLS), grid),
     ):
         for horizon in horizons:
             rows.append(

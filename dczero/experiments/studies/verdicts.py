@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from dczero.experiments.figures.paper import Contender, Setting
+from dczero.experiments.figures.studies import Contender, Setting
 from dczero.experiments.studies.paper_plans import MISLED, MODEL, NETWORK, WRONG_MODELS
 from dczero.experiments.studies.study import Results
 from dczero.experiments.studies.training import RunPlan

@@ -7,16 +7,20 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dczero.config.loading import flatten, validate, with_values
-from dczero.config.search_space import Dimension, Range, Space, read_space, shipped_space
 from dczero.config.section import as_keywords
 from dczero.config.train import AGENTS, MUZEROS, TrainConfig, read_settings, reads
 from dczero.config.tune import (
     FIRST_RERUN_SEED,
     FIRST_TRIAL_SEED,
+    Dimension,
+    Range,
     Request,
+    Space,
     TuneConfig,
     check_tunable,
     fresh_seeds,
+    read_space,
+    shipped_space,
 )
 from dczero.runs.env_source import Source, load_source, source_files
 from envs.documents import key_name
@@ -52,6 +56,11 @@ class SearchPlan:
         if rerun:
             return fresh_seeds(self.config, FIRST_RERUN_SEED, self.tune.rerun_seeds)
         return fresh_seeds(self.config, FIRST_TRIAL_SEED, self.tune.seeds)
+
+    def check_environment(self) -> None:
+        from dczero.runs.env_building import build_env
+
+        build_env(self.config.env, load_source(self.config.env))
 
     def check_unchanged(self) -> None:
         """Each trial reads the environment's files anew."""

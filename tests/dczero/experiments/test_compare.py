@@ -11,8 +11,12 @@ import scipy.stats
 
 import dczero
 from dczero.cli.main import main
+from dczero.config.loading import load_config
+from dczero.config.train import TrainConfig
+from dczero.experiments.results import entries
 from dczero.experiments.results.comparison import Comparison
 from dczero.experiments.results.entries import Played, labelled_entries
+from dczero.experiments.results.pools import env_settings
 from dczero.experiments.results.statistics import (
     Entry,
     difference_table,
@@ -22,7 +26,7 @@ from dczero.experiments.results.statistics import (
     pair_up,
     probability_of_improvement,
 )
-from envs import InputError
+from envs import InputError, MovieLensEnv
 from tests.manual import examples
 
 ROOT = Path(__file__).parents[3]
@@ -180,6 +184,15 @@ def test_a_study_on_other_peoples_tasks_is_compared_by_its_seeds_returns(compare
     (difference,) = compare(str(ROOT / "docs/results/outside"), "zero.csv", "--baseline=zero")["differences"]
     shipped = pd.read_csv(ROOT / "docs/results/outside/scores.csv", index_col="task")
     assert difference["mean"] == pytest.approx(shipped["return"]["catch"], abs=1e-3)
+
+
+def test_the_two_shipped_configs_on_attraction_are_on_one_task():
+    ours, papers = (
+        entries._settings(load_config(TrainConfig, name), name, 1) for name in ("default", "attraction")
+    )
+    assert env_settings(ours) == env_settings(papers)
+    spec = MovieLensEnv("attraction").spec
+    assert (ours["env.horizon"], ours["env.alpha"]) == pytest.approx((spec.horizon, spec.alpha))
 
 
 def test_a_table_as_a_spreadsheet_saves_it_gives_the_same(compare):

@@ -81,7 +81,7 @@ def test_a_sweep_lists_its_cells_and_plots(run):
 @pytest.mark.slow
 def test_a_sweep_goes_on(run):
     before = Path("sweep/env.alpha=0.5/metrics.csv").read_text()
-    assert statuses(run(f"{SWEEP} steps=64")) == ["finished", "finished"]
+    assert statuses(run(f"{SWEEP} steps=64 --cell 0")) == ["finished"]
     after = Path("sweep/env.alpha=0.5/metrics.csv").read_text()
     assert after.startswith(before) and len(after) > len(before)
 

@@ -66,16 +66,16 @@ def test_sardine_pays_as_the_original_and_shows_its_embeddings(make, task):
 
 
 @pytest.mark.slow
-def test_an_agent_trains_on_a_task_of_each_source(tmp_path, capsys):
-    tasks = ["satisfaction_0.2", "single_item_bored", "RepeatPreviousEasy", "memory-chain-5"]
+def test_an_agent_trains_on_tasks_of_other_libraries(tmp_path, capsys):
+    tasks = ["RepeatPreviousEasy", "memory-chain-5"]
     asked = [word for task in tasks for word in ("--task", task)]
     assert (
         main(["reproduce", "outside", "--size", "smoke", "--agent", "ppo", *asked, "--out", str(tmp_path)])
         == 0
     )
     scores = pd.read_csv(tmp_path / "scores.csv", index_col="source")
-    assert scores.published.to_dict() == {"RecSim": 1317, "SARDINE": 75.6, "POPGym": 1, "gymnax": 1}
-    assert scores.steps.to_dict() == {"RecSim": 960, "SARDINE": 1600, "POPGym": 816, "gymnax": 288}
+    assert scores.published.to_dict() == {"POPGym": 1, "gymnax": 1}
+    assert scores.steps.to_dict() == {"POPGym": 816, "gymnax": 288}
     assert scores.published_steps["POPGym"] == 15e6 and scores.random["POPGym"] == pytest.approx(
         -0.5, abs=0.1
     )

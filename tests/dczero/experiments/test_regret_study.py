@@ -2,8 +2,7 @@
 
 import pytest
 
-from dczero.experiments.studies.regret import LearnerCell, curves_by_cell
-from dczero.experiments.studies.regret_plans import TRACTABLE, RegretPlan
+from dczero.experiments.studies.regret import TRACTABLE, LearnerCell, RegretPlan, curves_by_cell
 from dczero.experiments.studies.study import StudyFolder, read_results
 from envs import InputError
 

@@ -1,14 +1,17 @@
-"""A table as CSV, Markdown and LaTeX. Users' labels stay text in each."""
+"""A table as CSV, Markdown and LaTeX. Users' text stays text in each."""
 
 import re
 from collections.abc import Sequence
 
 import pandas as pd
 
-from dczero.figures.spreadsheet import as_text
-
 # In LaTeX's default font, these three would print as other signs.
 _LATEX_SIGNS = str.maketrans({"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"})
+
+
+def as_text(text: str) -> str:
+    """A spreadsheet would run text that starts like a formula, so that gets an apostrophe in front."""
+    return "'" * text.lstrip().startswith(("=", "+", "-", "@", "'")) + text
 
 
 def to_csv(table: pd.DataFrame, float_format: str | None = None) -> str:
