@@ -24,6 +24,7 @@ def notebook(tmp_path_factory):
         yield run_examples("experiments.md", "From Python")
 
 
+@pytest.mark.slow
 def test_dczero_learns_to_drive(notebook):
     result, metrics = notebook["result"], notebook["run"].metrics
     assert all(result["lead_intervals"][name][0] > 0 for name in ("random", "slow", "fast"))
@@ -31,12 +32,14 @@ def test_dczero_learns_to_drive(notebook):
     assert metrics.eval_return.iloc[-1] > 1.15 * metrics.eval_return.iloc[0]
 
 
+@pytest.mark.slow
 def test_an_outside_policy_meets_the_runs_episodes(notebook):
     ours, theirs = notebook["result"], notebook["outside"]
     assert all(theirs["returns"][name] == ours["returns"][name] for name in ("random", "slow", "fast"))
     assert theirs["lead_intervals"]["fast"][0] > 0
 
 
+@pytest.mark.slow
 def test_a_player_and_inspect_replay_an_episode_of_the_evaluation(notebook):
     run, env, player = (notebook[name] for name in ("run", "env", "player"))
     seen = inspect_episodes(player, first=5, count=8)
@@ -54,10 +57,11 @@ def test_a_player_and_inspect_replay_an_episode_of_the_evaluation(notebook):
             np.testing.assert_allclose(seen.true_features[0, step], features, atol=1e-5)
         state, _ = move(step_keys[step], state, plan.action)
     assert step > 3
-    with pytest.raises(InputError, match="got that of step 2"):
+    with pytest.raises(InputError, match="out of turn"):
         player.act(env.observe(state)._replace(step=2))
 
 
+@pytest.mark.slow
 def test_inspect_draws(notebook, capsys):
     assert main(["inspect", "runs/driver", "--run-seed", "7"]) == 2
     assert "has no seed 7; it has 0" in capsys.readouterr().err
@@ -86,12 +90,14 @@ def test_the_pages_on_environments():
     check_contract(run_examples("model.md", "Slates")["make_page"]())
 
 
+@pytest.mark.slow
 def test_the_tutorial_crosses_the_lake(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     returns = run_examples("tutorials/your-simulator.md")["run"].evaluate(32)["returns"]
     assert returns["agent"] == 1 and returns["random"] < 0.1
 
 
+@pytest.mark.slow
 def test_the_pages_on_tabular_models():
     names = run_examples("algorithm.md", "Tabular planners")
     assert names["lower"] <= names["optimal"] <= names["upper"]

@@ -35,6 +35,7 @@ def share_of_gap(source, overrides, worse, better):
 
 
 @pytest.mark.parametrize(("name", "steps"), [("dczero", 7680), ("ppo", 61_440)])
+@pytest.mark.slow
 def test_an_agent_learns_from_the_history_on_novelty(name, steps):
     """MuZero, which sees only the last step, got 0.49 to 0.58 on four seeds.
 
@@ -53,7 +54,9 @@ def test_an_agent_learns_from_the_history_on_novelty(name, steps):
     ("task", "name"),
     [
         ("fresh", "hist_muzero"),
-        ("used_up", "dczero"),
+        ("fresh", "gru_muzero"),
+        ("used_up", "hybrid"),
+        pytest.param("used_up", "dczero", marks=pytest.mark.slow),
         ("used_up", "ppo"),
         ("quiz", "dczero"),
         ("quiz", "muzero"),

@@ -29,6 +29,7 @@ def workplace(tmp_path, monkeypatch):
     Path("mine.py").write_text(EXAMPLE)
 
 
+@pytest.mark.slow
 def test_the_manuals_agent_learns_resumes_exactly_and_outlives_its_file(capsys):
     assert len(EXAMPLE.splitlines()) <= 65
     assert main([*TRAIN, "steps=12800", "--out", "whole", "--json"]) == 0
@@ -51,6 +52,7 @@ def test_the_manuals_agent_learns_resumes_exactly_and_outlives_its_file(capsys):
     assert main(["evaluate", "whole", "--simulations", "2"]) == 2
 
 
+@pytest.mark.slow
 def test_a_copy_of_ppo_is_ppo(monkeypatch):
     # A user's options are constants in the program, which round otherwise than arguments do.
     monkeypatch.setattr(building, "agent_template", lambda agent, config: Template.fixed(agent))

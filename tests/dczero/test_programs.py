@@ -96,6 +96,7 @@ MUZERO_NUMBERS = (
     ],
     ids=["paper", "forecast", "ppo"],
 )
+@pytest.mark.slow
 def test_runs_that_differ_in_numbers_have_one_program(config, numbers):
     def traced(words, env):
         config = load_config(TrainConfig, words[0], words[1:])

@@ -142,6 +142,7 @@ def test_default_learns_position_and_competition(trained):
     assert aisle.mean_reward(slates_of(trained.player())).sum() > usual + 0.9 * (best - usual)
 
 
+@pytest.mark.slow
 def test_a_server_and_an_export_give_the_players_slates(trained, tmp_path):
     server, first = trained.server(), slates_of(trained.player())[0]
     seen = server.blank_observations(2) | {"available": np.array([np.arange(6) != 0, np.arange(6) == 1])}
@@ -153,7 +154,7 @@ def test_a_server_and_an_export_give_the_players_slates(trained, tmp_path):
         np.testing.assert_array_equal(act(server.first_memory(2), seen)[1], [first, [-1, -1]])
 
 
-@pytest.mark.parametrize("name", ["ppo", "slateq"])
+@pytest.mark.parametrize("name", [pytest.param("ppo", marks=pytest.mark.slow), "slateq"])
 def test_the_baselines_learn_slates_from_gymnasium(name, tmp_path):
     theirs = GymEnv(aisle.make(masked=True))
     assert theirs.action_space == gymnasium.spaces.MultiDiscrete([6, 6])

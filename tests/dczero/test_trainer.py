@@ -39,6 +39,7 @@ def two_iterations(trainer):
     return state, metrics | {"return": trainer.evaluate(state.weights, 20, Stream.TESTING)["return"]}
 
 
+@pytest.mark.slow
 def test_a_seed_fixes_a_run_and_nothing_compiles_twice(caplog, request):
     # For all threads, since the compiler has its own.
     jax.config.update("jax_log_compiles", True)
@@ -49,13 +50,13 @@ def test_a_seed_fixes_a_run_and_nothing_compiles_twice(caplog, request):
         state, first = two_iterations(trainer)
         # A fresh process also compiles the making of its first key.
         everything = caplog.text.count("Finished XLA compilation")
-        assert caplog.text.count("Finished XLA compilation of jit(<lambda>") == 3
+        assert caplog.text.count("Finished XLA compilation of jit(local_seeds") == 3
         trainer.seeds = trainer.seeds[::-1].copy()
         _, swapped = two_iterations(trainer)
         assert caplog.text.count("Finished XLA compilation") == everything
         restored = trainer.place(jax.device_get(state))
         trainer.iterate(restored, 2)
-        assert caplog.text.count("Finished XLA compilation of jit(<lambda>") == 3
+        assert caplog.text.count("Finished XLA compilation of jit(local_seeds") == 3
     assert first["value_loss"][0] != first["value_loss"][1]
     jax.tree.map(lambda a, b: np.testing.assert_array_equal(a, b[::-1]), first, swapped)
 
@@ -69,7 +70,8 @@ def test_a_seed_fixes_a_run_and_nothing_compiles_twice(caplog, request):
 
 
 @pytest.mark.parametrize("name", ["dczero", "ppo"])
-def test_the_training_step_lowers_for_cuda_and_tpu_at_full_precision(name, monkeypatch):
+@pytest.mark.slow
+def test_the_training_step_lowers_for_cuda_and_tpu_at_full_precision(name):
     trainer = debug_trainer(MovieLensEnv(horizon=4), "seeds=2", f"agent.name={name}")
     trainer.seeds_take_turns = False
     for program, arguments in trainer.programs():
@@ -100,6 +102,7 @@ def test_a_batch_that_devices_cannot_share_is_refused(monkeypatch):
         on_devices(16, "agent.name=hybrid")
 
 
+@pytest.mark.slow
 def test_two_hosts_agree_with_one_device_and_their_run_resumes_on_one(
     start_dczero, tmp_path, traced_once, capsys
 ):
@@ -147,6 +150,7 @@ def test_stored_names_are_those_of_format_3(name):
 
 
 @pytest.mark.parametrize("task", ["env.horizon=6", "env.factory=suite:shelf"])
+@pytest.mark.slow
 def test_devices_that_share_a_seeds_lanes_learn_what_one_device_does(task):
     """The devices are stood in for by `vmap`, which has the same collective operations."""
     config = load_config(

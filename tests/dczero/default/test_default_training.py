@@ -60,17 +60,20 @@ def score_after(iterations, env, keys, naive, top="best"):
     return (agent - references[naive]) / (references[top] - references[naive])
 
 
+@pytest.mark.slow
 def test_it_learns_attraction_from_eight_users():
     assert score_after(1, MovieLensEnv(), {"network.width": 16}, "myopic", "best_constant") > 0.9
 
 
 @pytest.mark.parametrize(("agent", "iterations"), [("dczero", 40), ("ppo", 150)])
+@pytest.mark.slow
 def test_an_agent_recalls_what_it_was_shown(agent, iterations):
     keys = SMALL | {"agent.name": agent, "search.simulations": 0}
     assert score_after(iterations, suite.make("recall", horizon=8, lag=2, symbols=2), keys, "random") > 0.8
 
 
 @pytest.mark.parametrize("agent", ["dczero", "ppo", "hybrid"])
+@pytest.mark.slow
 def test_probs_are_the_chances_with_which_actions_are_taken(agent):
     env = MovieLensEnv(horizon=4, actions=4, contexts=3)
     keys = {"agent.name": agent, "actor.epsilon": 0.5, "search.simulations": 0, "network.width": 4}
@@ -90,12 +93,14 @@ def test_probs_are_the_chances_with_which_actions_are_taken(agent):
     np.testing.assert_allclose(weighted, [1, 0, 1, 1], atol=0.12)
 
 
+@pytest.mark.slow
 def test_a_resumed_run_equals_one_left_alone(shop, tmp_path):
     dczero.train("default", SHOP | {"steps": 1600}, out=tmp_path / "run")
     dczero.train("default", SHOP | {"steps": 8000}, out=tmp_path / "run")
     assert (tmp_path / "run" / "metrics.csv").read_text() == (shop.folder / "metrics.csv").read_text()
 
 
+@pytest.mark.slow
 def test_inherited_weights_keep_their_skill_through_an_iteration(shop):
     trainer = shop._trainer
     learnt = trainer.iterate(first_learnt((shop.folder / "weights.npz").read_bytes(), trainer), 100)[0]
@@ -123,6 +128,7 @@ def test_the_memory_follows_the_action_that_was_taken(shop):
     assert believed[np.argmax(true)] - believed[np.argmin(true)] > np.ptp(true) / 2
 
 
+@pytest.mark.slow
 def test_optimism_finds_a_treasure_that_chance_would_not():
     """Random play finds it once in 1,024 episodes, and would not learn from one find."""
     assert score_after(80, suite.make("deep_sea", depth=10), {"search.simulations": 4}, "give_up") > 0.99
@@ -142,6 +148,7 @@ def own_task(name):
     ],
     ids=["trials", "changing masks in the tree", "contexts follow the action", "fresh slates"],
 )
+@pytest.mark.slow
 def test_every_kind_of_task_keeps_to_the_protocol(agent, make):
     env = make()
     check_agent(shipped_agent(config_with({"agent.name": agent}), told_spec(env)), env, 2)

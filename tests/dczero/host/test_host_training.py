@@ -71,6 +71,7 @@ def test_steps_are_those_that_were_played():
     assert len(drawn) == 5 and drawn["mean"].iloc[-1] == pytest.approx(metrics.eval_return[-2:].mean())
 
 
+@pytest.mark.slow
 def test_a_run_that_is_stopped_after_every_iteration_ends_the_same(monkeypatch):
     iterate = Loop._iterate
 
@@ -83,12 +84,14 @@ def test_a_run_that_is_stopped_after_every_iteration_ends_the_same(monkeypatch):
     assert stops > 10 and same_files("parts")
 
 
+@pytest.mark.slow
 def test_a_seed_does_not_depend_on_those_beside_it():
     assert main(["train", *GREEDY, "steps=100", "--out", "added"]) == 0
     assert main(["train", *GREEDY, "seeds=2", "--out", "added"]) == 0
     assert same_files("added")
 
 
+@pytest.mark.slow
 def test_a_failure_leaves_the_checkpoint_whole(monkeypatch, capsys):
     assert main(["train", *GREEDY, "seeds=2", "steps=100", "--out", "failed"]) == 0
     with monkeypatch.context() as patch:
@@ -122,6 +125,7 @@ def test_the_other_commands(capsys):
     assert main(["inspect", "whole"]) == 2 and "Python" in capsys.readouterr().err.splitlines()[-1]
 
 
+@pytest.mark.slow
 def test_a_sweep_and_a_search():
     assert main(["sweep", *GREEDY, "steps=20", "env.options.leaving=0,1", "--out", "sweep"]) == 0
     lengths = [pd.read_csv(path).eval_length[0] for path in sorted(Path("sweep").glob("*/metrics.csv"))]
@@ -141,6 +145,7 @@ def test_a_sweep_and_a_search():
 @pytest.mark.parametrize(
     "agent", [("default", "search.simulations=0"), ("debug", "env.dynamics=null", "search.simulations=2")]
 )
+@pytest.mark.slow
 def test_the_shipped_agents_keep_to_the_mask_and_learn(agent):
     assert main(["train", *agent[:1], *SHOP[1:], *agent[1:], "steps=600", "--out", agent[0]]) == 0
     metrics = pd.read_csv(Path(agent[0], "metrics.csv"))

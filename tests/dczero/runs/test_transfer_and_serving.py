@@ -162,6 +162,7 @@ def test_a_changed_tabular_model_comes_from_the_unchanged_original():
 
 
 @pytest.mark.usefixtures("traced_once")
+@pytest.mark.slow
 def test_a_run_starts_from_anothers_weights_and_outlives_it():
     source = dczero.train("default", TABULAR | {"seeds": [5, 0]}, out="source")
     taught, settings = tastes("source/weights.npz"), TABULAR | {"start_from": "source"}
@@ -211,6 +212,7 @@ def slates(tmp_path_factory):
     return run, played
 
 
+@pytest.mark.slow
 def test_the_exported_file_gives_the_actions_of_an_evaluation_without_this_package(slates):
     dczero.Run("runs/novelty").export("tree.npz")  # a search, too, must take any number of users
     shutil.rmtree("runs/novelty")
@@ -285,6 +287,7 @@ def test_an_export_runs_on_the_machine_that_wrote_it(slates, tmp_path, monkeypat
         assert jax.export.deserialize(bytearray(np.load("policy.npz")["program"])).platforms == held
 
 
+@pytest.mark.slow
 def test_a_run_on_an_object_needs_it_again_and_survives_a_callback(capsys):
     exec(
         examples("experiments.md", "Objects and callbacks")[0].replace('"ppo"', '"agent.py:Drifter"'),
@@ -319,6 +322,7 @@ def test_a_run_on_an_object_needs_it_again_and_survives_a_callback(capsys):
 
 
 @pytest.mark.usefixtures("traced_once")
+@pytest.mark.slow
 def test_weights_and_biases_gets_every_row_offline(monkeypatch, tmp_path, capsys):
     quiet = {
         "MODE": "offline",
