@@ -19,6 +19,12 @@ from envs.user_code import users_code
 # The devices that share one seed. All of them call `learn` with the same arguments, so an agent may ignore
 # this, or split its batches along it and average its gradients with `jax.lax.pmean`.
 BATCH_AXIS = "batch"
+# Columns of metrics.csv that the trainer fills.
+_RESERVED = {
+    *("seed", "step", "wall_time", "return", "length", "train_return", "eval_return", "eval_length"),
+    *("weight_norm", "value_bias", "context_log_loss", "true_context_log_loss", "box_coverage"),
+    *("train_steps", "train_episodes"),
+}
 
 
 class Choice(NamedTuple):
@@ -88,17 +94,10 @@ class Agent(abc.ABC):
         return self
 
 
-# Columns of metrics.csv that the trainer fills.
-_RESERVED = {
-    *("seed", "step", "wall_time", "return", "length", "train_return", "eval_return", "eval_length"),
-    *("weight_norm", "value_bias", "context_log_loss", "true_context_log_loss", "box_coverage"),
-    *("train_steps", "train_episodes"),
-}
-
-
 def check_agent(agent: Agent, env: Environment, episodes: int, learns: bool = True) -> None:
     """Raises InputError at the first fault."""
-    key, explore = jax.random.key(0), jnp.bool_(True)
+    key = jax.random.key(0)
+    explore = jnp.bool_(True)
     seen = jax.eval_shape(lambda: env.observe(env.example_state(key)))
     estimated: set[str] = set()
 

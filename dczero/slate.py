@@ -47,11 +47,9 @@ def describe_slate(observation: Observation, spec: Spec) -> Array:
 
 
 def read_slate(observation: Observation) -> Slate:
-    per_action, per_context, features = (
-        observation.per_action,
-        observation.per_context,
-        observation.action_features,
-    )
+    per_action = observation.per_action
+    per_context = observation.per_context
+    features = observation.action_features
     if per_action is not None and per_context is not None:
         chex.assert_shape([per_action, per_context], (None, per_action.shape[-1]))
         return Slate(

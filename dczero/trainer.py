@@ -57,7 +57,9 @@ class Trainer:
         batch_sizes: Mapping[str, int] | None = None,
         runs_briefly: bool = False,
     ) -> None:
-        self.agent, self.env, self.episodes = agent.value, env.value, episodes
+        self.agent = agent.value
+        self.env = env.value
+        self.episodes = episodes
         self._templates: tuple[Template[Any], ...] = agent, env
         self._numbers = agent.values, env.values
         self.seeds = np.array(seeds, np.int32)
@@ -98,7 +100,9 @@ class Trainer:
 
     def programs(self) -> Iterator[tuple[Program, tuple[Any, ...]]]:
         """Playing and learning, each with the shapes of its arguments."""
-        learnt, counts, active = self.shapes(), self.seeds.astype(np.uint32), self.seeds >= 0
+        learnt = self.shapes()
+        counts = self.seeds.astype(np.uint32)
+        active = self.seeds >= 0
         playing = learnt.weights, self.seeds, counts, active, np.uint32(0), np.bool_(True), self._numbers
         yield self.compiled_play, playing
         episodes = self.compiled_play.shapes(*playing)[0]
@@ -138,7 +142,9 @@ class Trainer:
         def play(first: int) -> Measures:
             return self._play_batch(weights, np.full_like(self.seeds, seed), stream, first, True)[1]
 
-        batches, firsts, threads = [], range(0, episodes, self.episodes), self.batches_at_once()
+        batches = []
+        firsts = range(0, episodes, self.episodes)
+        threads = self.batches_at_once()
         with ThreadPoolExecutor(threads) as pool:
             each = pool.map if threads > 1 else map
             # The first batch compiles, so it plays alone.

@@ -15,6 +15,9 @@ from jax import Array
 
 from envs.dcmdp import Observation, Spec
 
+T = TypeVar("T")
+MOST_LENGTHS = 4
+
 
 class Trajectory(NamedTuple):
     """Every array starts with [B, H], or with [H] for one episode. Entry t is step t."""
@@ -35,13 +38,10 @@ def blank_episodes(
     observation: Observation, count: int, horizon: int, probs: Array | None = None, extras: Any = None
 ) -> Trajectory:
     """With no valid step, for their shapes and types."""
-    whole, flag = jnp.zeros(jnp.shape(observation.last_action), jnp.int32), jnp.bool_(False)
+    whole = jnp.zeros(jnp.shape(observation.last_action), jnp.int32)
+    flag = jnp.bool_(False)
     step = Trajectory(observation, whole, whole, jnp.zeros(()), flag, flag, probs, extras)
     return jax.tree.map(lambda part: jnp.broadcast_to(part, (count, horizon, *jnp.shape(part))), step)
-
-
-T = TypeVar("T")
-MOST_LENGTHS = 4
 
 
 def without_padding(spec: Spec, valid: Array, function: Callable[[int], T], shortest: int = 32) -> T:

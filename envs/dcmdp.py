@@ -184,7 +184,8 @@ class Environment(abc.ABC):
 
     def drawn_logits(self, state: State, action: Array) -> Array:
         """The logits from which the context is drawn once `action` is taken, [X]."""
-        logits, added = self.context_logits(state), self.action_logits(state.world, action)
+        logits = self.context_logits(state)
+        added = self.action_logits(state.world, action)
         logits = logits if added is None else logits + context_logits(added, 1.0)
         return jnp.broadcast_to(logits, (*self.spec.action_shape, *logits.shape[-1:]))
 

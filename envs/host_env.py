@@ -14,7 +14,8 @@ from envs.dcmdp import Environment, Observation, State, first_state
 from envs.errors import InputError
 from envs.user_code import users_code
 
-SAMPLE_EPISODES, SAMPLE_STEPS = 16, 1000
+SAMPLE_EPISODES = 16
+SAMPLE_STEPS = 1000
 
 
 class Step(NamedTuple):
@@ -70,7 +71,8 @@ class HostEnv(Environment):
 
     def check_seeding(self) -> None:
         """An episode must follow from its seed and its actions, whatever is played before or beside it."""
-        alone, pair = self.sample, self.simulators(2)
+        alone = self.sample
+        pair = self.simulators(2)
         for last in range(SAMPLE_EPISODES - 1, 0, -2):
             seeds = last, last - 1
             for seed, again in zip(seeds, self._play_at_random(pair, seeds), strict=True):

@@ -88,11 +88,18 @@ class LogisticEnv(Environment):
                 "`draw_context`"
             )
         alpha = 0.0 if alpha is None else alpha
-        self._start, self._reward, self._transition, self._features = start, reward, transition, features
+        self._start = start
+        self._reward = reward
+        self._transition = transition
+        self._features = features
         self._reward_takes_key = _required_arguments(reward) == 4
-        self._terminal, self._observe, self._action_logits = terminal, observe, action_logits
-        self._initial_sigma, self._references = initial_sigma, references or {}
-        self._observation_bounds, self._draw_context = observation_bounds, draw_context
+        self._terminal = terminal
+        self._observe = observe
+        self._action_logits = action_logits
+        self._initial_sigma = initial_sigma
+        self._references = references or {}
+        self._observation_bounds = observation_bounds
+        self._draw_context = draw_context
         if temperature is None:
             temperature = default_temperature(alpha, horizon)
         numbers = alpha, temperature, feature_bound, reward_bound

@@ -14,7 +14,11 @@ import psutil
 
 from envs.errors import InputError
 
-_MEMBERSHIP, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+_MEMBERSHIP = Path("/proc/self/cgroup")
+_CGROUPS = Path("/sys/fs/cgroup")
+COMPILED_BYTES = 2 * 10**9
+LEAST_COMPILE_SECONDS = 0.2  # JAX's default of 1 would leave out most of our programs
+MOST_CODEGEN_PARTS = 32  # XLA's default
 
 
 def total_memory() -> int:
@@ -53,10 +57,6 @@ def usable_cores() -> int:
     return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1
 
 
-COMPILED_BYTES = 2 * 10**9
-LEAST_COMPILE_SECONDS = 0.2  # JAX's default of 1 would leave out most of our programs
-
-
 def cache_folder() -> Path:
     return Path(os.environ.get("DCZERO_CACHE") or platformdirs.user_cache_dir("dczero")).expanduser()
 
@@ -73,9 +73,6 @@ def keep_compiled_programs() -> None:
     os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
     os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(COMPILED_BYTES))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", str(LEAST_COMPILE_SECONDS))
-
-
-MOST_CODEGEN_PARTS = 32  # XLA's default
 
 
 def quick_to_compile(cpu_optimisation_level: int | None = None) -> dict[str, Any]:

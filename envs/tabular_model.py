@@ -16,6 +16,7 @@ from envs.temperature import default_temperature
 MAX_HORIZON = 100_000
 ROW_SUM_TOLERANCE = 1e-4
 _LARGEST = float(np.finfo(np.float32).max)
+SHIPPED = Path(__file__).parent / "models"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -202,9 +203,6 @@ def _probability_rows(transition: np.ndarray) -> np.ndarray:
         )
         raise InputError(f"transition{index} {fault}")
     return transition / np.where(np.abs(sums - 1) > 1e-12, sums, 1)[..., None]
-
-
-SHIPPED = Path(__file__).parent / "models"
 
 
 def shipped_models() -> list[str]:

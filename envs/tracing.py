@@ -19,6 +19,7 @@ from envs.machine import check_memory, quick_to_compile, total_memory
 _BYTES_AT_ONCE = 2**29
 _SIMULATORS_AT_ONCE = 16  # each may be large, and slow to make
 _BYTES_PER_STEP = 64  # of an episode's keys and rewards
+MAX_STEPS = 1000
 
 
 def told_spec(env: Environment) -> Spec:
@@ -68,7 +69,8 @@ def _state_is_steered(env: Environment, state: State) -> bool:
         outcome = env.transition(key, world, action, context, step)
         return outcome.world, outcome.reward, outcome.terminated, outcome.truncated, env.view(world)
 
-    zero, parts = blank_action(env.spec), len(jax.tree.leaves(state.world))
+    zero = blank_action(env.spec)
+    parts = len(jax.tree.leaves(state.world))
     moved = jax.make_jaxpr(move)(state.world, zero, zero, jax.random.key(0), jnp.int32(0)).jaxpr
     steered: set[int] = set()
     for _ in range(parts):
@@ -147,9 +149,6 @@ def array_bytes(tree: Any) -> int:
     return sum(math.prod(part.shape) * part.dtype.itemsize for part in jax.tree.leaves(tree))
 
 
-MAX_STEPS = 1000
-
-
 class Move(NamedTuple):
     key: Array
     state: State
@@ -176,7 +175,8 @@ def probe(
 
         return jax.lax.scan(step, first, keys[1:])[1]
 
-    keys, size = jax.random.split(jax.random.key(0), episodes), episodes_at_once(env, episodes)
+    keys = jax.random.split(jax.random.key(0), episodes)
+    size = episodes_at_once(env, episodes)
     batch = jax.jit(jax.vmap(play, (None, 0)), compiler_options=quick_to_compile())
 
     def of_policy(policy: int) -> Any:

@@ -64,7 +64,9 @@ def agent_template(agent: Agent, config: DefaultConfig) -> Template[Agent]:
         PPO,
     ):
         return Template.fixed(agent)
-    spec, is_ppo, fit = agent.spec, config.agent.name == "ppo", getattr(agent, "fit", None)
+    spec = agent.spec
+    is_ppo = config.agent.name == "ppo"
+    fit = getattr(agent, "fit", None)
     settings = _ppo_settings(config, spec) if is_ppo else _muzero_settings(config)
     opened = [key for key, value in settings.items() if _is_open(key, value, config)]
     numbers = {key: settings.pop(key) for key in opened} | {key: getattr(spec, key) for key in SPEC_NUMBERS}

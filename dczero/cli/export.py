@@ -29,7 +29,8 @@ def run(args: argparse.Namespace) -> None:
     from dczero.runs.export_file import export_platforms
     from dczero.runs.trained import Run
 
-    path, platforms = args.out or args.folder / "policy.npz", export_platforms(args.platform)
+    path = args.out or args.folder / "policy.npz"
+    platforms = export_platforms(args.platform)
     with contextlib.redirect_stdout(sys.stderr):
         trained = Run(args.folder)
         trained.export(path, args.run_seed, platforms)

@@ -105,7 +105,8 @@ def vector_bounds(env: Environment) -> tuple[np.ndarray, np.ndarray]:
         return as_arrays(seen), {name: jnp.asarray(part) for name, part in _shown(seen).items()}
 
     seen, as_given = jax.eval_shape(look)
-    parts, stated = _shown(seen), env.observation_bounds()
+    parts = _shown(seen)
+    stated = env.observation_bounds()
     for name in stated.keys() - parts.keys():
         raise InputError(
             f"observation_bounds names '{name}', which the observation lacks{suggestion(name, parts)}"

@@ -22,7 +22,9 @@ class Batch:
     """Its arrays start with [B, H + 1]. A slate that cannot change has a time axis of length 1."""
 
     def __init__(self, env: HostEnv, seeds: Sequence[int]) -> None:
-        self._spec, self._now, size = env.spec, 0, (len(seeds), env.spec.horizon + 1)
+        self._spec = env.spec
+        self._now = 0
+        size = (len(seeds), env.spec.horizon + 1)
         slate_size = size if env.spec.slate_changes else (len(seeds), 1)
         self._seen = {
             name: np.zeros((*(slate_size if name in SLATE else size), *part.shape), part.dtype)
@@ -32,17 +34,20 @@ class Batch:
         # Entry t of these three is of step t - 1.
         self._action, self._context = np.full((2, *size, *env.spec.action_shape), -1, np.int32)
         self._reward = np.zeros(size, np.float32)
-        self._terminated, self._valid = np.zeros(size, bool), np.zeros(size, bool)
+        self._terminated = np.zeros(size, bool)
+        self._valid = np.zeros(size, bool)
         self.playing = dict(enumerate(env.simulators(len(seeds))))
         for row, seed in enumerate(seeds):
             self._show(row, 0, self.playing[row].reset(seed))
 
     def state(self, with_slate: bool = True) -> State:
         """An episode that has ended shows zeros, and what is chosen in it is not used."""
-        now, count = self._now, len(self._valid)
+        now = self._now
+        count = len(self._valid)
         shown = {name: self._at(name, now) for name in self._seen if with_slate or name not in SLATE}
         past: dict[str, Any] = dict.fromkeys(("last_action", "last_context", "step", "last_reward"))
-        sigma, steps = np.zeros((count, self._spec.num_features), np.float32), np.full(count, now, np.int32)
+        sigma = np.zeros((count, self._spec.num_features), np.float32)
+        steps = np.full(count, now, np.int32)
         action, context, reward = (part[:, now] for part in (self._action, self._context, self._reward))
         return State._make((Observation(**shown, **past), sigma, action, context, steps, steps < 0, reward))
 
@@ -54,8 +59,10 @@ class Batch:
             action = np.asarray(actions[row])
             refuse_action(self._spec, None if masks is None else masks[row], action, now, who)
             step = simulator.step(action)
-            self._valid[row, now], self._terminated[row, now] = True, step.terminated
-            self._action[row, now + 1], self._context[row, now + 1] = action, step.context
+            self._valid[row, now] = True
+            self._terminated[row, now] = step.terminated
+            self._action[row, now + 1] = action
+            self._context[row, now + 1] = step.context
             self._reward[row, now + 1] = step.reward
             if step.seen is not None:
                 self._show(row, now + 1, step.seen)

@@ -30,7 +30,8 @@ class HostTrainer(Trainer):
 
     def programs(self) -> Iterator[tuple[Program, tuple[Any, ...]]]:
         """Learning alone. The programs of playing are small, and the first batch compiles them."""
-        counts, active = self.seeds.astype(np.uint32), self.seeds >= 0
+        counts = self.seeds.astype(np.uint32)
+        active = self.seeds >= 0
         episodes = jax.eval_shape(jax.vmap(self._blank_batch), self.shapes().weights)
         yield self.compiled_learn, (self.shapes(), episodes, self.seeds, counts, active, self._numbers)
 
@@ -70,10 +71,12 @@ class HostTrainer(Trainer):
         )
 
     def _blank_batch(self, weights: Any) -> Trajectory:
-        key, spec = jax.random.key(0), self.env.spec
+        key = jax.random.key(0)
+        spec = self.env.spec
         first = self.env.example_state(key)
         choose, memory = agent_actor(self.env, self.agent, weights, jnp.bool_(True))(first)
-        seen, choice = self.env.observe(first), choose(memory, first, key)[0]
+        seen = self.env.observe(first)
+        choice = choose(memory, first, key)[0]
         episodes, once = (
             blank_episodes(seen, self.episodes, length, choice.probs, choice.extras)
             for length in (spec.horizon, 1)

@@ -35,6 +35,10 @@ from envs.tracing import check_repeatable
 
 REFERENCES_AT_ONCE = 1024
 _BRIEF_WORK = 200_000  # actions valued, below which compiling well takes longer than it saves
+Policy = Callable[[Any, Observation, Array], tuple[Any, Any]]
+# Yields each observation with its key, is sent each action, and returns the return.
+Episode = Generator[tuple[Observation, Array], Any, float]
+_WHO = "the policy"
 
 
 def reference_returns(
@@ -111,11 +115,6 @@ def _means(samples: dict[str, np.ndarray]) -> dict[str, float]:
 
 if TYPE_CHECKING:
     import gymnasium
-
-Policy = Callable[[Any, Observation, Array], tuple[Any, Any]]
-# Yields each observation with its key, is sent each action, and returns the return.
-Episode = Generator[tuple[Observation, Array], Any, float]
-_WHO = "the policy"
 
 
 def evaluate(

@@ -40,6 +40,8 @@ if TYPE_CHECKING:
 GYMNASIUM_KEYS = {"horizon", "contexts", "alpha", "temperature"}  # which the adapter takes
 # By id. A second check would take their measured bounds, which are rounded, for stated ones.
 _measured: "weakref.WeakValueDictionary[int, Environment]" = weakref.WeakValueDictionary()
+# Those that name data or code. With none of them, the run's own copy is used.
+_SOURCE_KEYS = {"model", "factory", "fit", "ratings", "columns", "rank", "min_ratings"}
 
 
 def build_env(config: EnvConfig, source: Source, info_mask_only: bool = False) -> "Environment":
@@ -151,9 +153,6 @@ def _refuse_keys(name: str, keys: set[str]) -> None:
 if TYPE_CHECKING:
     from envs.dcmdp import Environment, Spec
 
-# Those that name data or code. With none of them, the run's own copy is used.
-_SOURCE_KEYS = {"model", "factory", "fit", "ratings", "columns", "rank", "min_ratings"}
-
 
 def changed_config(config: TrainConfig, changes: Mapping[str, Any]) -> TrainConfig:
     for key in flatten(with_values(dict(changes))):
@@ -188,7 +187,8 @@ def misfit_for_agent(told: "Spec", trained_in: "Environment", other: "Environmen
     """Why an agent that was told `told`, and is told nothing more, cannot play in `other`."""
     from envs.tracing import told_spec
 
-    before, after = _sizes(trained_in), _sizes(other)
+    before = _sizes(trained_in)
+    after = _sizes(other)
     for name in before:
         if before[name] != after[name]:
             return f"{name} is {after[name]}, and was {before[name]} in training"

@@ -39,6 +39,8 @@ def to_host(tree: Any) -> Any:
 
 
 def describe_devices() -> str:
-    device, count, hosts = jax.devices()[0], jax.device_count(), jax.process_count()
+    device = jax.devices()[0]
+    count = jax.device_count()
+    hosts = jax.process_count()
     name = "CPU" if device.platform == "cpu" else f"{device.platform.upper()} ({device.device_kind})"
     return (f"{count} × {name}" if count > 1 else name) + (f" on {hosts} hosts" if hosts > 1 else "")

@@ -34,7 +34,9 @@ class Loop:
 
     def run(self, label: str, resumed: Checkpoint | None, goal: int) -> tuple[Checkpoint, Measures | None]:
         """The checkpoint at which every seed has `goal` steps, and the evaluation there if one was made."""
-        trainer, evaluation, saved_at = self.trainer, None, time.monotonic()
+        trainer = self.trainer
+        evaluation = None
+        saved_at = time.monotonic()
         trainer.start_compiling(from_scratch=not resumed)
         if resumed:
             now = resumed._replace(learnt=trainer.place(resumed.learnt))
@@ -46,7 +48,8 @@ class Loop:
         with progress(label, goal) as report:
             while now.iteration < 0 or now.steps < goal:
                 mark = self.next_mark(now.steps) if now.rows else 0
-                now, evaluation = self._iterate(now, mark)._replace(iteration=now.iteration + 1), None
+                now = self._iterate(now, mark)._replace(iteration=now.iteration + 1)
+                evaluation = None
                 if now.steps >= mark:
                     evaluation = self.evaluate(now)
                     now = now._replace(
@@ -77,19 +80,22 @@ class Loop:
 
     def _iterate(self, now: Checkpoint, mark: int) -> Checkpoint:
         """One iteration of each seed that is short of the mark."""
-        trainer, tallies = self.trainer, list(now.tallies)
+        trainer = self.trainer
+        tallies = list(now.tallies)
         if not (active := np.array([tally.steps < mark for tally in tallies])).any():
             return now
         trainer.finish_compiling()
         started = time.process_time()
         learnt, measures = trainer.iterate(now.learnt, [tally.iterations for tally in tallies], active)
-        cpu_seconds, played = (time.process_time() - started) / active.sum(), measures.pop("train_steps")
+        cpu_seconds = (time.process_time() - started) / active.sum()
+        played = measures.pop("train_steps")
         for place in np.flatnonzero(active).tolist():
             iterations, steps, before = tallies[place]
             own = {name: float(values[place]) for name, values in measures.items()}
             own[CPU_SECONDS] = before.get(CPU_SECONDS, 0.0) + cpu_seconds
             if lengths_vary(trainer, self.config):
-                steps, own[EPISODES] = steps + int(played[place]), (iterations + 1) * trainer.episodes
+                steps = steps + int(played[place])
+                own[EPISODES] = (iterations + 1) * trainer.episodes
             else:
                 steps += trainer.steps_per_iteration
             self._check_finite(own, place, steps)

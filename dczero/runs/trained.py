@@ -78,7 +78,8 @@ def train(
         raise InputError('train takes a config first, as in dczero.train("default", env=env, out=folder)')
     given = section = None
     if env is not None:
-        given, keys = EnvObject(env), with_values(dict(overrides or {})).get("env") or {}
+        given = EnvObject(env)
+        keys = with_values(dict(overrides or {})).get("env") or {}
         if keys.keys() - (GYMNASIUM_KEYS if is_gymnasium(env) else set()):
             raise InputError("env.* keys cannot change an environment object; make it as you want it")
         section = keys | {"factory": given.address}
@@ -154,7 +155,8 @@ class Run:
             changes: `env.*` keys, such as {"env.alpha": 0.5}, on top of those in training; or an environment.
             tell_agent: whether the agent gets the new spec: α, η, the bounds, the sizes and the horizon.
         """
-        moved, trained_with = copy.copy(self), run_folder.stored_config(self.folder)
+        moved = copy.copy(self)
+        trained_with = run_folder.stored_config(self.folder)
         if isinstance(changes, Mapping):
             moved.config = changed_config(trained_with, changes)
             source = changed_source(self.folder, trained_with.env, moved.config.env, changes)
@@ -165,7 +167,8 @@ class Run:
         other = build_env(moved.config.env, source, self._info_mask_only)
         if tell_agent:
             trainer = build_trainer(moved.config, other, self._maker(other), learns=False)
-            weights, needed = {"weights": self._weights}, {"weights": trainer.shapes().weights}
+            weights = {"weights": self._weights}
+            needed = {"weights": trainer.shapes().weights}
             if fault := misfit(name_leaves(weights), needed):
                 raise InputError(f"the run's weights do not fit an agent for this environment: {fault}")
             moved._told, moved._make = told_spec(other), self._maker(other)
@@ -254,7 +257,9 @@ class Run:
         return jax.tree.map(lambda part: part[0 if seed is None else seeds.index(seed)], self._weights)
 
     def _move_to(self, env: Environment, trainer: Trainer) -> None:
-        self._env, self._trainer, self._searching = env, trainer, {}
+        self._env = env
+        self._trainer = trainer
+        self._searching = {}
 
     def _agent_code(self) -> UserCode | None:
         name = self.config.agent.name

@@ -27,6 +27,7 @@ from envs.user_code import describe_failure, on_the_path, users_code
 
 MASK_KEY = "action_mask"
 _LARGEST_REWARD = 1e30  # so that a return is finite in float32 too
+USE_A_FUNCTION = "pass a function that makes a new one in each call, as in env=envs.GymnasiumEnv(make)"
 
 
 class GymnasiumEnv(HostEnv):
@@ -168,11 +169,13 @@ class _Simulator:
         return self._read(observation, info)
 
     def _step(self, action: np.ndarray) -> Step:
-        result, spec = self._theirs.step(self._env.their_action(action)), self._env.spec
+        result = self._theirs.step(self._env.their_action(action))
+        spec = self._env.spec
         observation, reward, terminated, truncated, info = _parts(
             result, "step", "observation", "reward", "terminated", "truncated", "info"
         )
-        paid, context = float(_numbers(reward, "the reward")), np.zeros(spec.action_shape, int)
+        paid = float(_numbers(reward, "the reward"))
+        context = np.zeros(spec.action_shape, int)
         if not abs(paid) <= _LARGEST_REWARD:
             raise InputError(f"the reward is {'too large' if np.isfinite(paid) else 'not finite'} ({paid:g})")
         if spec.num_contexts > 1:
@@ -202,7 +205,8 @@ class _Simulator:
 
     def _as_known(self, seen: Observation, is_last: bool = False) -> Observation:
         """With the fields of the example. Nobody acts on the last observation, so it needs no action."""
-        known, mask = self._env.example.available, seen.available
+        known = self._env.example.available
+        mask = seen.available
         if known is None and mask is not None:
             raise InputError("it gives a mask of actions, but did not in its first reset; give it there too")
         if known is not None and (mask is None or mask.sum() < self._env.spec.slate_size):
@@ -305,9 +309,6 @@ def _numbers(value: Any, name: str, shape: tuple[int, ...] = ()) -> np.ndarray:
 def _close(made: list[gymnasium.Env]) -> None:
     for each in made:
         each.close()
-
-
-USE_A_FUNCTION = "pass a function that makes a new one in each call, as in env=envs.GymnasiumEnv(make)"
 
 
 def copier(env: gymnasium.Env) -> Callable[[], gymnasium.Env]:

@@ -146,7 +146,8 @@ def _check_array(space: Any, array: np.ndarray, name: str) -> None:
     if array.dtype.kind == "f" and not float(np.abs(array).max(initial=0)) <= _LARGEST:
         raise InputError(f"{name} is not finite")
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        index, count = array - space.start, space.n if isinstance(space, spaces.Discrete) else space.nvec
+        index = array - space.start
+        count = space.n if isinstance(space, spaces.Discrete) else space.nvec
         if array.dtype.kind == "f" or not ((index >= 0) & (index < count)).all():
             raise InputError(
                 f"{name} is {_brief(array.tolist())}, which is outside its space, {_brief(space)}"

@@ -71,7 +71,9 @@ class WithNoise(Environment):
 
     def __init__(self, env: Environment, inputs: int) -> None:
         check_size("noise", inputs, 1000)
-        self._env, self._inputs, self.spec = env, inputs, env.spec
+        self._env = env
+        self._inputs = inputs
+        self.spec = env.spec
 
     def start(self, key: Array) -> tuple[Any, Array]:
         return self._env.start(key), self._noise(key)
@@ -121,7 +123,8 @@ class Puzzle(Environment):
         check_size("depth", depth, 12)
         check_size("lamps", lamps, 100, least=2 * MATCHED)
         check_size("actions to the power of depth", actions**depth, MAX_SEQUENCES)
-        self._depth, self._lamps = depth, lamps
+        self._depth = depth
+        self._lamps = lamps
         random = np.random.RandomState(seed)
         self._wiring = np.array([random.permutation(lamps) for _ in range(actions)])
         self._flips = random.choice([-1.0, 1.0], (actions, lamps))

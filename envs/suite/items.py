@@ -33,7 +33,8 @@ class ItemTask(Environment):
         check_size("actions", actions, MAX_ITEMS)
         self.spec = Spec(horizon, actions, 2, alpha, 1.0)
         random = np.random.RandomState(seed)
-        self._order, self._signs = random.permutation(TRAITS), random.choice([-1.0, 1.0], TRAITS)
+        self._order = random.permutation(TRAITS)
+        self._signs = random.choice([-1.0, 1.0], TRAITS)
         # |f| is at most 1, so σ never leaves this grid.
         self.grid = np.linspace(-1, 1, points) * np.sum(alpha ** np.arange(horizon))
 
@@ -99,7 +100,8 @@ class Feed(ItemTask):
         self._values = self._plan()
 
     def effects(self, traits: Any) -> tuple[Any, Any]:
-        bait, substance = traits[..., 0], traits[..., 1]
+        bait = traits[..., 0]
+        substance = traits[..., 1]
         return 0.3 + 0.7 * bait, 0.3 + 0.7 * substance - 1.3 * bait
 
     def start(self, key: Array) -> Candidates:
@@ -116,7 +118,8 @@ class Feed(ItemTask):
 
     def _plan(self) -> np.ndarray:
         """Averages over a sample of slates, since the next one is not known."""
-        random, actions = np.random.RandomState(0), self.spec.num_actions
+        random = np.random.RandomState(0)
+        actions = self.spec.num_actions
         size = -(-_ARTICLES_PLANNED_ON // actions), actions
         pay, feature = self.effects(random.uniform(size=(*size, TRAITS)))
         available = (random.uniform(size=size) < AVAILABLE) | (np.arange(actions) == 0)
@@ -140,7 +143,8 @@ class Shop(ItemTask):
     """
 
     def effects(self, traits: Any) -> tuple[Any, Any]:
-        margin, quality = traits[..., 0], traits[..., 1] * traits[..., 2]
+        margin = traits[..., 0]
+        quality = traits[..., 1] * traits[..., 2]
         return margin, quality - margin**2
 
     def start(self, key: Array) -> Candidates:
@@ -206,10 +210,12 @@ class Shelf(Environment):
 
     def _plan(self) -> np.ndarray:
         """The best of all slates for each step and level, [H, levels, k]."""
-        weights, levels = self.appeal[self._slates] * NOTICED, np.arange(len(NOTHING))[:, None, None]
+        weights = self.appeal[self._slates] * NOTICED
+        levels = np.arange(len(NOTHING))[:, None, None]
         chances = weights / (NOTHING[levels] + weights.sum(1, keepdims=True))
         moved = np.clip(levels + np.where(self.is_shoddy, -1, 1)[self._slates], 0, len(NOTHING) - 1)
-        values, plan = np.zeros(len(NOTHING)), []
+        values = np.zeros(len(NOTHING))
+        plan = []
         for _ in range(self.spec.horizon):
             gains = np.sum(chances * (self.margin[self._slates] + values[moved] - values[levels]), axis=-1)
             values = values + gains.max(1)

@@ -141,7 +141,8 @@ def neglect(horizon: int = 40, seed: int = 0) -> TableTask:
     it grows likely to leave. Selling tires them of buying.
     """
     reward = [[0.0, 1.0, 0.3], [0.0, 0.3, 0.3], [0.0, 0.0, 0.0]]
-    leaving, buying = np.array([[-0.7, -0.9, -1.0], [0.3, 0.1, -1.0]]), np.array([-0.4, 0.6, 0.2])
+    leaving = np.array([[-0.7, -0.9, -1.0], [0.3, 0.1, -1.0]])
+    buying = np.array([-0.4, 0.6, 0.2])
     features = np.stack(np.broadcast_arrays(leaving, buying), -1)[:, :, None]
     problem = np.array([[0.2, 0.2, 0.2], [1.0, 1.0, 0.0]])
     moves = np.stack([1 - problem, problem], -1)[:, :, None] * np.array([0, 1, 1])[:, None]
@@ -162,7 +163,8 @@ def held_out_1(horizon: int = 25, seed: int = 0) -> TableTask:
     keen = np.array([[-0.3, 0.5, 0.9, -0.7], [-0.1, 0.2, 0.7, -0.7], [0.2, -0.4, 0.3, -0.7]])
     fed_up = np.array([[-1.2, -1.2, -1.5, -0.3], [-1.2, -0.8, -1.4, -0.2], [-1.3, 0.2, -0.6, 0.0]])
     features = np.stack([keen, fed_up], -1)[:, :, None]
-    filled, used = np.eye(3)[[2, 2, 2]], np.array([[1.0, 0, 0], [0.8, 0.2, 0], [0.3, 0.6, 0.1]])
+    filled = np.eye(3)[[2, 2, 2]]
+    used = np.array([[1.0, 0, 0], [0.8, 0.2, 0], [0.3, 0.6, 0.1]])
     moves = np.stack([filled, np.zeros((3, 3)), used], 1)[:, None]
     tables = Tables((3, 4, 3), reward, features, moves, (0.75, 0.75), (-0.5, -4.5))
     return TableTask(tables.shuffled(seed), horizon, start=(0.3, 0.4, 0.3), noise=60.0)
@@ -172,7 +174,9 @@ class Notifications(Feed):
     """A message earns most if it is urgent and personal. Urgency tires unless it is timely."""
 
     def effects(self, traits: Any) -> tuple[Any, Any]:
-        urgent, personal, timely = traits[..., 0], traits[..., 1], traits[..., 2]
+        urgent = traits[..., 0]
+        personal = traits[..., 1]
+        timely = traits[..., 2]
         return 0.02 * (0.15 + urgent * personal), 0.35 - 1.35 * urgent * (1 - timely**2)
 
 

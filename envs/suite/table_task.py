@@ -19,6 +19,7 @@ from envs.dcmdp import Environment, Observation, Outcome, Reference, Spec, State
 from envs.errors import InputError
 
 _POINTS = {1: 401, 2: 61}  # on each axis of the grid, by D
+MAX_HORIZON = 1000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,7 +60,8 @@ class GridPlan:
     """Values are interpolated between the grid's points, and the policy is that of the nearest point."""
 
     def __init__(self, tables: Tables, horizon: int) -> None:
-        self._tables, self._points = tables, _POINTS[len(tables.decays)]
+        self._tables = tables
+        self._points = _POINTS[len(tables.decays)]
         self._low, high = _reach(tables, horizon)
         self._spacing = np.maximum(high - self._low, 1e-6) / (self._points - 1)
         places = np.indices((self._points,) * len(tables.decays))
@@ -69,7 +71,8 @@ class GridPlan:
 
         probs = _context_probs(tables, moods)  # [S, A, X, G]
         following = (tables.decays * moods + tables.features[..., None, :] - self._low) / self._spacing
-        values, actions = np.zeros((tables.shape[0], len(moods))), []
+        values = np.zeros((tables.shape[0], len(moods)))
+        actions = []
         for _ in range(horizon):
             q = np.sum(probs * (tables.reward[..., None] + self._read(tables.moves @ values, following)), 2)
             values = q.max(1)
@@ -107,9 +110,6 @@ def _context_probs(tables: Tables, moods: np.ndarray) -> np.ndarray:
     return scipy.special.softmax(np.pad(logits, [(0, 0), (0, 0), (0, 1), (0, 0)]), axis=2)
 
 
-MAX_HORIZON = 1000
-
-
 class World(NamedTuple):
     state: Array  # []
     mood: Array  # [D], hidden; it follows from the states, actions and contexts so far
@@ -135,7 +135,9 @@ class TableTask(Environment):
         noise: float = 0.0,
     ) -> None:
         check_size("horizon", horizon, MAX_HORIZON)
-        self.tables, self._start, self._noise = tables, start, noise
+        self.tables = tables
+        self._start = start
+        self._noise = noise
         alpha = tables.decays[0] if alpha is None else alpha
         terminates = not np.allclose(tables.moves.sum(-1), 1)
         self.spec = Spec(horizon, *tables.shape[1:], alpha, 1.0, terminates=terminates)
@@ -158,7 +160,9 @@ class TableTask(Environment):
         return None if table is None else jnp.asarray(table)[world.state, action]
 
     def transition(self, key: Array, world: World, action: Array, context: Array, step: Array) -> Outcome:
-        tables, at, draws = self.tables, (world.state, action, context), jax.random.uniform(key, (2,))
+        tables = self.tables
+        at = (world.state, action, context)
+        draws = jax.random.uniform(key, (2,))
         mood = jnp.array(tables.decays) * world.mood + jnp.asarray(tables.features)[at]
         # Where the state goes its own way, the code reads neither the action nor the context for it.
         row = (world.state, 0, 0) if np.all(tables.moves == tables.moves[:, :1, :1]) else at

@@ -43,7 +43,9 @@ class LearnerState(NamedTuple):
 class MuZeroAgent(Agent):
     def __init__(self, model: LatentModel) -> None:
         super().__init__(model.spec)
-        self.model, self.config, self.ensemble = model, model.config, model.ensemble
+        self.model = model
+        self.config = model.config
+        self.ensemble = model.ensemble
         self.discount = self.config.agent.discount
         self.split_batches = {"learner.batch_size": self.config.learner.batch_size} | (
             {"ensemble.batch_size": self.config.ensemble.batch_size} if self.ensemble else {}
@@ -59,7 +61,8 @@ class MuZeroAgent(Agent):
         any_action = random_action(random_key, self.spec, observation.available)
         action = jnp.where(at_random, any_action, decision.action)
         # Given the search's own draws, over which no formula sums.
-        searched, offered = jax.nn.one_hot(decision.action, len(decision.policy)), observation.available
+        searched = jax.nn.one_hot(decision.action, len(decision.policy))
+        offered = observation.available
         offered = jnp.ones_like(searched) if offered is None else offered
         probs = searched + explore * self.config.actor.epsilon * (offered / offered.sum() - searched)
         return Choice(action, probs, self.estimates(weights, memory, root, decision), decision.policy), memory
@@ -97,7 +100,8 @@ class MuZeroAgent(Agent):
         losses: Losses = {}
         if weights.ensemble:
             members, moments, losses = self.train_ensemble(ensemble_key, weights.ensemble, state)
-            weights, state = weights._replace(ensemble=members), state._replace(ensemble_moments=moments)
+            weights = weights._replace(ensemble=members)
+            state = state._replace(ensemble_moments=moments)
         model, moments, model_losses = self.train_model(model_key, weights, state, episodes.valid.sum())
         metrics = {f"{name}_loss": loss for name, loss in (losses | model_losses).items()}
         return weights._replace(model=model), state._replace(model_moments=moments), metrics
@@ -116,7 +120,9 @@ class MuZeroAgent(Agent):
         self, key: Array, members: Members, state: LearnerState
     ) -> tuple[Any, Moments, Losses]:
         """Line 4. A sample is a whole episode, since σ sums over all of one."""
-        ensemble, config, replay = self.ensemble, self.config.ensemble, state.replay
+        ensemble = self.ensemble
+        config = self.config.ensemble
+        replay = state.replay
         assert ensemble and state.ensemble_moments
 
         def loss(episodes: Episodes, members: Members, slot: Array) -> tuple[Array, Losses]:
@@ -129,7 +135,8 @@ class MuZeroAgent(Agent):
             # Its own updates count episodes. The model's count steps, over which the step sizes fall.
             rate = self._schedule(config.learning_rate, self._most_model_updates)(state.model_moments.updates)
             schedule = optax.constant_schedule(rate)
-        descent, moments = Descent(schedule, at_once=config.batch_size), state.ensemble_moments
+        descent = Descent(schedule, at_once=config.batch_size)
+        moments = state.ensemble_moments
         slots = sample_episodes(key, replay, (updates, config.batch_size))
 
         def descend(steps: int) -> tuple[Any, Moments, Losses]:
@@ -142,7 +149,8 @@ class MuZeroAgent(Agent):
         self, key: Array, weights: Weights, state: LearnerState, played: Array
     ) -> tuple[Any, Moments, Losses]:
         """Line 5 for the episodes that are learnt from, then lines 6 and 7 for `played` new steps."""
-        model, config = self.model.with_learnt_alpha(weights.ensemble), self.config
+        model = self.model.with_learnt_alpha(weights.ensemble)
+        config = self.config
         replay = sample_replay(jax.random.fold_in(key, 1), state.replay, recalled_episodes(config))
         slots = jnp.arange(len(replay.value_target))
 
@@ -174,7 +182,8 @@ class MuZeroAgent(Agent):
 
     def init(self, key: Array, observation: Observation) -> tuple[Weights, LearnerState]:
         model_key, ensemble_key = jax.random.split(key)
-        memory, members = first_memory(self.model, Weights(None, None), observation), None
+        memory = first_memory(self.model, Weights(None, None), observation)
+        members = None
         if self.ensemble:
             zero = jnp.int32(0)
             members = self.ensemble.init(
@@ -196,7 +205,8 @@ class MuZeroAgent(Agent):
         """For the evaluator, in the units of the rewards and of the logits."""
         estimates = {"value": self.spec.reward_bound * root.value}
         if self.ensemble and weights.ensemble and memory.box:
-            spec, item = self.ensemble.learnt_spec(weights.ensemble), pick(memory.slate, decision.action)
+            spec = self.ensemble.learnt_spec(weights.ensemble)
+            item = pick(memory.slate, decision.action)
             added = self.ensemble.action_logits(weights.ensemble, memory.stack.shared[-1], item)
             logits = Box(
                 *(

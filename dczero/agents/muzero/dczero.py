@@ -18,7 +18,8 @@ class DCZero(LatentModel):
 
     @property
     def ensemble(self) -> Ensemble:
-        sizes, agent = self.config.ensemble, self.config.agent
+        sizes = self.config.ensemble
+        agent = self.config.agent
         return Ensemble(
             self.spec, sizes.size, sizes.width, sizes.layers, agent.learn_alpha, agent.sigma == "zero"
         )
@@ -82,7 +83,8 @@ class DCZero(LatentModel):
 
     def setup(self) -> None:
         super().setup()
-        width, heads = self.config.network.width, self.config.network.heads
+        width = self.config.network.width
+        heads = self.config.network.heads
         per_context = nn.vmap(
             Transition, in_axes=(None, 0), variable_axes={"params": 0}, split_rngs={"params": True}
         )
@@ -119,4 +121,5 @@ class Hybrid(DCZero):
     """
 
     keeps_stack = True
-    reader, represent = LatentModel.reader, LatentModel.represent
+    reader = LatentModel.reader
+    represent = LatentModel.represent

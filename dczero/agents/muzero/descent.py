@@ -45,7 +45,8 @@ class Descent:
         updates: Array | int,
     ) -> tuple[Any, Moments, Losses]:
         """An update for the first `updates` rows of `samples`, [rows, batch], and each loss's mean."""
-        devices, device = jax.lax.axis_size(BATCH_AXIS), jax.lax.axis_index(BATCH_AXIS)
+        devices = jax.lax.axis_size(BATCH_AXIS)
+        device = jax.lax.axis_index(BATCH_AXIS)
         # One long vector: a CPU spends longer starting an operation on a small array than doing it.
         flat, unflatten = ravel_pytree(weights)
 

@@ -16,7 +16,8 @@ from tabular.short_axes import total
 
 # A learnt α is sigmoid(FIRST_LOGIT + LOGIT_GAIN · weight). It starts at 0.9, and the gain lets Adam's steps
 # carry it to 0.5 or 0.99 within a few hundred updates.
-FIRST_LOGIT, LOGIT_GAIN = 2.2, 5.0
+FIRST_LOGIT = 2.2
+LOGIT_GAIN = 5.0
 
 
 class Event(NamedTuple):
@@ -66,7 +67,8 @@ class Ensemble:
     hides_mean: bool = False  # an ablation, which holds σ̂ at 0
 
     def init(self, key: Array, event: Event) -> Members:
-        inputs, action_logits = (event.shared, describe_item(event.item, self.spec)), None
+        inputs = (event.shared, describe_item(event.item, self.spec))
+        action_logits = None
         if self.spec.contexts_follow_action:
             action_logits = self._network.init(jax.random.fold_in(key, 1), *inputs, None)["params"]
         return Members(
@@ -117,7 +119,8 @@ class Ensemble:
     def boxes(self, members: Members, episode: Event) -> tuple[Box, Box]:
         """The box before each step of an episode, and the step's features, both [H, M] (line 5)."""
         features = jax.vmap(self.features, (None, 0))(members, episode)
-        first, alpha = jnp.stack(self.first_box(members)), self.learnt_spec(members).alpha
+        first = jnp.stack(self.first_box(members))
+        alpha = self.learnt_spec(members).alpha
         both = aggregate_episode(first, jnp.stack(features, 1), alpha)
         return Box(both[:, 0], both[:, 1]), features
 

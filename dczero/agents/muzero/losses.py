@@ -19,7 +19,9 @@ def unroll_losses(
 ) -> dict[str, Array]:
     """Each loss, averaged over the U steps after a position. Steps after the episode's end count as 0."""
     chex.assert_rank([slot, step], 0)
-    bound, spec, episodes = model.bound(weights), model.spec, replay.episodes
+    bound = model.bound(weights)
+    spec = model.spec
+    episodes = replay.episodes
     ahead = step + jnp.arange(model.config.learner.unroll + 1)
     steps = take(episodes._replace(slate=None), slot, ahead)  # type: ignore[arg-type]
     valid = steps.valid & (ahead < spec.horizon)
@@ -29,7 +31,8 @@ def unroll_losses(
     slates = [bound.encode(now.slate)] * len(ahead)
     if model.slate_changes:
         slates[1:] = [bound.encode(slate_at(episodes, slot, number)) for number in ahead[1:]]
-    nodes, followed = [root_node(bound, now)], []
+    nodes = [root_node(bound, now)]
+    followed = []
     for slate, action, context in zip(slates[:-1], steps.action, steps.context, strict=False):
         followed.append(bound.follow(slate, nodes[-1], action, context))
         nodes.append(followed[-1].node)

@@ -31,6 +31,8 @@ from dczero.trajectory import discounted_steps
 from envs.dcmdp import Spec
 from envs.errors import InputError
 
+NUMBERS_AT_ONCE = 2**25  # a batch that would hold more is worked through in parts
+
 
 class Weights(NamedTuple):
     """The field names are those in stored files."""
@@ -139,7 +141,8 @@ class LatentModel(nn.Module):
     @nn.nowrap
     def reader(self) -> nn.Module:
         """The network that `represent` finds at `self.representation`."""
-        network, agent = self.config.network, self.config.agent
+        network = self.config.network
+        agent = self.config.agent
         if self.keeps_stack and agent.history_network == "transformer":
             return StackTransformer(network.width, network.heads, agent.history_layers)
         return StackMLP(network.width)
@@ -223,7 +226,8 @@ class LatentModel(nn.Module):
 
     def __call__(self, stack: Step, slate: Slate, box: Box | None) -> Edge:
         """Touches every weight once, for `init`."""
-        encoded, zero = self.encode(slate), jnp.int32(0)
+        encoded = self.encode(slate)
+        zero = jnp.int32(0)
         node = Node(self.represent(stack, self.first_recurrent_state()), zero, box)
         return self.evaluate(encoded, zero, self.follow(encoded, node, zero, zero))
 
@@ -238,9 +242,6 @@ def describe_steps(steps: Step, spec: Spec) -> Array:
         return jnp.concatenate([step.shared, drawn, item.ravel(), item[step.last_context]])
 
     return jax.vmap(describe)(steps)
-
-
-NUMBERS_AT_ONCE = 2**25  # a batch that would hold more is worked through in parts
 
 
 def positions_at_once(model: LatentModel) -> int:

@@ -15,6 +15,8 @@ from dczero.layers import INPUT_BIAS, INPUT_KERNEL, PiecewiseInputLayer, input_l
 
 # Keeps the attention's denominator, and its square in the gradient, within float32.
 LOWEST_LOGIT = -30.0
+# Finite, so that a probability of 0 times its logarithm is 0 and not NaN.
+UNAVAILABLE_LOGIT = -1e9
 
 
 class Tokens(NamedTuple):
@@ -64,10 +66,6 @@ def _exponentials(logits: Array, axis: int) -> Array:
     return jnp.exp(jnp.maximum(shifted, LOWEST_LOGIT))
 
 
-# Finite, so that a probability of 0 times its logarithm is 0 and not NaN.
-UNAVAILABLE_LOGIT = -1e9
-
-
 class Predicted(NamedTuple):
     logits: Array  # [A], of the policy
     rate: Array  # [], the reward per step left
@@ -91,7 +89,8 @@ class Prediction(nn.Module):
         hidden = nn.relu(
             nn.Dense(self.width, name="actions")(actions) + nn.Dense(self.width, name="summary")(summary)
         )
-        logits, mean = output_layer(1, "policy")(hidden)[:, 0], hidden.mean(0)
+        logits = output_layer(1, "policy")(hidden)[:, 0]
+        mean = hidden.mean(0)
         if available is not None:
             logits = jnp.where(available, logits, UNAVAILABLE_LOGIT)
             hidden = jnp.where(available[:, None], hidden, 0.0)
@@ -189,7 +188,8 @@ class Gru(nn.Module):
         patience = jnp.linspace(0.0, jnp.log(self.horizon), self.width)
 
         def step(state: Array, entry: tuple[Array, Array]) -> tuple[Array, Array]:
-            inputs, recurrent = jnp.split(entry[0], 3), jnp.split(state @ kernel, 3)
+            inputs = jnp.split(entry[0], 3)
+            recurrent = jnp.split(state @ kernel, 3)
             reset = nn.sigmoid(inputs[0] + recurrent[0])
             update = entry[1] * nn.sigmoid(inputs[1] + recurrent[1] - patience)
             state += update * (nn.tanh(inputs[2] + reset * recurrent[2]) - state)

@@ -51,13 +51,15 @@ class Replay(NamedTuple):
 def empty_replay(like: Any, capacity: int, members: int) -> Replay:
     """`like` is any batch of `Episodes`, and gives only shapes and types."""
     episodes = jax.tree.map(lambda part: jnp.zeros((capacity, *part.shape[1:]), part.dtype), like)
-    targets, bootstrap = jnp.zeros(episodes.valid.shape), jnp.zeros((capacity, members))
+    targets = jnp.zeros(episodes.valid.shape)
+    bootstrap = jnp.zeros((capacity, members))
     return Replay(episodes, targets, bootstrap, jnp.int32(0), jnp.int32(0))
 
 
 def add_episodes(key: Array, replay: Replay, episodes: Episodes) -> tuple[Replay, Array]:
     """Also gives their slots, whose value targets are still to be computed."""
-    count, (capacity, members) = len(episodes.action), replay.bootstrap.shape
+    count = len(episodes.action)
+    (capacity, members) = replay.bootstrap.shape
     slots = (replay.cursor + jnp.arange(count)) % capacity
     # The Bayesian bootstrap. A lone member has no spread to gain from it.
     bootstrap = jax.random.exponential(key, (count, members)) if members > 1 else 1.0
@@ -100,7 +102,10 @@ class Recalled(NamedTuple):
 
 
 def recall_episode(model: LatentModel, weights: Weights, episodes: Episodes, slot: Array) -> Recalled:
-    box, features, action_logits, state = None, None, None, model.first_recurrent_state()
+    box = None
+    features = None
+    action_logits = None
+    state = model.first_recurrent_state()
     if model.ensemble and weights.ensemble:
         happened = events(episodes, slot)
         box, features = model.ensemble.boxes(weights.ensemble, happened)
@@ -119,7 +124,8 @@ def recall_memory(
 ) -> Memory:
     """The memory from which step `step` was played. `recalled` has a row for every slot."""
     numbers = step + jnp.arange(1 - model.history, 1)
-    box, state = take(recalled.box, slot, step), take(recalled.recurrent_state, slot, numbers[0])
+    box = take(recalled.box, slot, step)
+    state = take(recalled.recurrent_state, slot, numbers[0])
     return Memory(_steps(model, episodes, slot, numbers), slate_at(episodes, slot, step), box, state)
 
 

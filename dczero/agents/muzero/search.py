@@ -85,7 +85,8 @@ def _grow_tree(key: Array, config: SearchConfig, root: Root, explore: Array, dra
         ),
         gumbel_scale=explore.astype(float),
     )
-    action, tree = result.action[0], result.search_tree
+    action = result.action[0]
+    tree = result.search_tree
     child = tree.children_index[0, tree.ROOT_INDEX, action]
     return Decision(action, result.action_weights[0], tree.embeddings[1][0, child])
 
@@ -134,7 +135,9 @@ def first_memory(model: LatentModel, weights: Weights, observation: Observation)
 def remember(model: LatentModel, weights: Weights, memory: Memory, observation: Observation) -> Memory:
     """Takes in the next observation, which names the action and the context that led to it."""
     observation, oracle = split_oracle(model, observation)
-    slate, box, recurrent_state = read_slate(observation), memory.box, memory.recurrent_state
+    slate = read_slate(observation)
+    box = memory.box
+    recurrent_state = memory.recurrent_state
     if recurrent_state is not None:
         oldest = jax.tree.map(lambda part: part[:1], memory.stack)
         recurrent_state = model.bound(weights.model).recurrent_states(oldest, recurrent_state)[0]
@@ -149,13 +152,17 @@ def remember(model: LatentModel, weights: Weights, memory: Memory, observation: 
 
 def plant_root(model: LatentModel, weights: Weights, memory: Memory, explore: Array) -> Root:
     """The position that `memory` describes, ready to be searched."""
-    bound, ensemble, members = model.bound(weights.model), model.ensemble, weights.ensemble
-    slate, root = bound.encode(memory.slate), root_node(bound, memory)
+    bound = model.bound(weights.model)
+    ensemble = model.ensemble
+    members = weights.ensemble
+    slate = bound.encode(memory.slate)
+    root = root_node(bound, memory)
 
     def ask_ensemble(action: Array) -> AtRoot | None:
         if not (ensemble and members):
             return None
-        shared, item = memory.stack.shared[-1], pick(memory.slate, action)
+        shared = memory.stack.shared[-1]
+        item = pick(memory.slate, action)
         contexts = jnp.arange(model.spec.num_contexts)
         features = jax.vmap(lambda context: ensemble.features(members, Event(shared, item, context)))(
             contexts

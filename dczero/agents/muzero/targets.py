@@ -16,8 +16,10 @@ def value_targets(model: LatentModel, weights: Weights, episodes: Episodes) -> A
     The extra term adds the optimism, and takes out the noise of the draw. Without an ensemble it is 0.
     Without `learner.cancel_luck` it is the optimism alone.
     """
-    (count, horizon), config = episodes.valid.shape, model.config
-    slots, at_once = jnp.arange(count), positions_at_once(model)
+    (count, horizon) = episodes.valid.shape
+    config = model.config
+    slots = jnp.arange(count)
+    at_once = positions_at_once(model)
     recalled = jax.vmap(lambda slot: recall_episode(model, weights, episodes, slot))(slots)
 
     def reward_and_value(slot: Array, step: Array) -> tuple[Array, Array]:
@@ -32,7 +34,8 @@ def value_targets(model: LatentModel, weights: Weights, episodes: Episodes) -> A
         return reward, root.value
 
     def of_episode(slot: Array) -> Array:
-        steps, batch = jnp.arange(horizon), even_share(horizon, at_once)
+        steps = jnp.arange(horizon)
+        batch = even_share(horizon, at_once)
         reward, value = jax.lax.map(lambda step: reward_and_value(slot, step), steps, batch_size=batch)
         ends = episodes.valid[slot], episodes.terminated[slot]
         return lambda_returns(reward, value, *ends, config.agent.discount, config.learner.td_lambda)
@@ -54,5 +57,6 @@ def lambda_returns(
 
     chex.assert_rank(reward, 1)
     chex.assert_equal_shape([reward, value, valid, terminated])
-    discounts, lambdas = discount * (valid & ~terminated), td_lambda * jnp.append(valid[1:], False)
+    discounts = discount * (valid & ~terminated)
+    lambdas = td_lambda * jnp.append(valid[1:], False)
     return valid * rlax.lambda_returns(reward, discounts, jnp.append(value[1:], 0.0), lambdas)
