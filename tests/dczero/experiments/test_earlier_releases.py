@@ -71,6 +71,13 @@ def test_a_search_keeps_its_trials_and_moves_them_to_the_journal(run, monkeypatc
     pd.testing.assert_frame_equal(pd.read_csv("search/trials.csv")[:2], before, check_dtype=False)
 
 
+@pytest.mark.parametrize("run", [3], indirect=True)
+def test_a_search_on_a_shipped_task_goes_on_though_the_tasks_file_has_changed(run):
+    command = "tune default agent.name=bandit.py:Bandit steps=16 tune.episodes=16 --list"
+    assert statuses(run(f"{command} env.factory=suite:plain --json"))[:2] == ["finished", "waiting"]
+    assert main([*command.split(), "env.factory=suite:tutor"]) == 2
+
+
 def test_a_sweep_lists_its_cells_and_plots(run):
     assert statuses(run(f"{SWEEP} --list")) == ["finished", "waiting"]
     run("plot sweep")

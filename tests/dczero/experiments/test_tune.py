@@ -176,6 +176,9 @@ def test_optuna_opens_the_journal_and_a_damaged_one_is_refused(trained, capsys):
     assert tune(SPACE, out="cut", trials=3) == 0
     Path("cut/journal.log").write_bytes(Path("cut/journal.log").read_bytes()[9:])
     assert tune(SPACE, out="cut", trials=3) == 2 and "journal.log is damaged" in capsys.readouterr().err
+    before = results("cut")
+    Path("cut/journal.log").unlink()
+    assert tune(SPACE, out="cut", trials=3) == 0 and results("cut") == before
 
 
 def test_a_small_space_is_tried_whole_before_anything_is_repeated(trained):
@@ -256,6 +259,7 @@ def test_the_manuals_space_gives_each_key_its_kind_of_value(trained):
     assert load_config(TrainConfig, "mine.yaml").agent.name == "muzero"
 
 
+@pytest.mark.slow
 def test_the_manuals_commands_tune_train_and_compare(monkeypatch, capsys):
     monkeypatch.setattr("dczero.runs.recorder.draw_learning_curve", lambda *arguments: None)
     tuning, train = (
