@@ -74,6 +74,7 @@ def test_a_search_keeps_its_trials_and_moves_them_to_the_journal(run, monkeypatc
 @pytest.mark.parametrize("run", [3], indirect=True)
 def test_a_search_on_a_shipped_task_goes_on_though_the_tasks_file_has_changed(run):
     command = "tune default agent.name=bandit.py:Bandit steps=16 tune.episodes=16 --list"
+    command += " --out search_on_a_task"
     assert statuses(run(f"{command} env.factory=suite:plain --json"))[:2] == ["finished", "waiting"]
     assert main([*command.split(), "env.factory=suite:tutor"]) == 2
 
