@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from dczero.cli.arguments import add_json, path
-from dczero.runs.folder import folder_kind, write_whole
+from dczero.runs.folder import marker_if_any, write_whole
 from dczero.runs.terminal import print_json, print_table, say
 from envs.embeddings import DEFAULT_MIN_RATINGS, DEFAULT_RANK, holds_embeddings
 from envs.errors import InputError
@@ -75,5 +75,5 @@ def _check_out(out: Path) -> None:
     if out.exists() and not (out.is_file() and out.stat().st_size == 0):
         if not holds_embeddings(out):
             raise InputError(f"{out} holds something other than embeddings; choose another --out")
-        if folder_kind(out.parent):
+        if marker_if_any(out.parent):
             raise InputError(f"{out} belongs to the run in {out.parent}; choose another --out")

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 import pandas as pd
 
@@ -28,6 +27,7 @@ from dczero.logs.overlap import learnt_users
 from dczero.logs.replay import check_simulator
 from dczero.logs.scores import calibration, mean_per_row, score, split_users, users_differ
 from dczero.logs.shown import position_effects
+from dczero.programs import at_full_precision
 
 STAGES = ("counting", "α", *RUNGS, "the order", "the ensemble", "the logged policy", "the simulator")
 MEMBERS, NEURAL_MEMBERS = 8, 5
@@ -158,12 +158,8 @@ def climb(
 def _workers(rows: int) -> Iterator[Callable[..., Job]]:
     """Gives a function that starts a job. For memory, those of a large log wait until they are needed."""
 
-    def at_full_precision(work: Callable[..., Any], *arguments: Any) -> Any:
-        with jax.default_matmul_precision("highest"):
-            return work(*arguments)
-
-    def start(*work: Any) -> Job:
-        job = functools.partial(at_full_precision, *work)
+    def start(work: Callable[..., Any], *arguments: Any) -> Job:
+        job = functools.partial(at_full_precision(work), *arguments)
         return pool.submit(job).result if rows <= _MOST_ROWS_SIDE_BY_SIDE else functools.cache(job)
 
     pool = ThreadPoolExecutor(2)
