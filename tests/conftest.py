@@ -39,7 +39,7 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(items):
-    # They take a minute each. Left to the end, they would run while the other workers idle.
+    # The slow ones take a minute each. Left to the end, they would run while the other workers idle.
     items.sort(key=lambda item: item.path.name not in ("test_examples.py", "test_trainer.py"))
 
 

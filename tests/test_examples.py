@@ -84,6 +84,7 @@ def test_the_band_is_the_range_over_the_boxs_corners():
     np.testing.assert_allclose(probability_band(lower, upper), [probs.min(0), probs.max(0)], rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_pages_on_environments():
     check_contract(run_examples("tutorials/your-simulator.md", "2. Write a task in JAX")["make"]())
     check_contract(run_examples("model.md", "Candidates")["make_feed"]())

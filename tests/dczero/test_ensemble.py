@@ -74,6 +74,7 @@ def fits():
     return model, sigmas[0], jax.device_get(fit_on(64)), jax.device_get(fit_on(CAPACITY))
 
 
+@pytest.mark.slow
 def test_the_ensemble_recovers_known_features_and_sigma(fits):
     model, sigmas, _, (features, boxes, _) = fits
     np.testing.assert_allclose(features.mean, model.features[0, 0], atol=0.3)
@@ -92,6 +93,7 @@ def test_the_box_sums_spreads_as_line_5_does(fits):
         np.testing.assert_allclose(boxes.spread[h], expected, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_one_program_that_is_told_neither_alpha_nor_eta_learns_each_alpha():
     alphas = 0.5, 0.95
     worlds = [TabularEnv(load_model("needs_history", horizon=40, alpha=a, temperature=1 - a)) for a in alphas]
@@ -125,6 +127,7 @@ def test_each_member_fits_the_frequencies_under_its_own_bootstrap_weights():
     np.testing.assert_allclose(members.initial_sigma[:, 0], [np.log(3), -np.log(3)], atol=0.06)
 
 
+@pytest.mark.slow
 def test_bootstrap_weights_are_exponential_and_independent_but_for_a_lone_member():
     env = one_step_env()
     played = random_episodes(env, 4096)[0]
@@ -139,6 +142,7 @@ def test_bootstrap_weights_are_exponential_and_independent_but_for_a_lone_member
     assert abs(np.corrcoef(weights.T)[0, 1]) < 0.06 and (drawn(1) == 1).all()
 
 
+@pytest.mark.slow
 def test_the_ensemble_learns_what_the_action_adds_to_the_logits():
     env = one_step_env(action_logits=lambda state, action: 2.0 * action - 0.5)
     agent = build(env, "ensemble.replay_ratio=400", "optimizer.decay_steps=128", "optimizer.final_share=0")

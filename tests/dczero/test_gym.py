@@ -19,6 +19,7 @@ NAMES = [name for name in gymnasium.registry if name.startswith("dczero/") and "
 
 @pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.slow
 def test_every_environment_passes_gymnasiums_check(name):
     env = gymnasium.make(name)
     check_env(env.unwrapped)
@@ -79,6 +80,7 @@ def walk(**changes):
         lambda: gymnasium.make("dczero/Custom-v0", model="long"),
     ],
 )
+@pytest.mark.slow
 def test_copies_go_on_alike_and_apart(make):
     env = make()
     env.reset(seed=0)

@@ -56,7 +56,6 @@ def test_an_agent_learns_from_the_history_on_novelty(name, steps):
         ("fresh", "hist_muzero"),
         ("fresh", "gru_muzero"),
         ("used_up", "hybrid"),
-        pytest.param("used_up", "dczero", marks=pytest.mark.slow),
         ("used_up", "ppo"),
         ("quiz", "dczero"),
         ("quiz", "muzero"),
@@ -92,6 +91,7 @@ def ppo():
     return env, trainer.agent, weights
 
 
+@pytest.mark.slow
 def test_ppo_replays_the_policy_that_it_played(ppo):
     env, agent, weights = ppo
 

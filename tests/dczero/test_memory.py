@@ -46,6 +46,7 @@ def test_fading_and_its_gradient_are_those_of_a_loop(length):
 
 
 @pytest.mark.parametrize(("kind", "features"), [("rotations", 2), ("gru", 0), ("last_step", 0)])
+@pytest.mark.slow
 def test_a_scan_over_several_episodes_recalls_what_acting_does(kind, features):
     memory, given = Memory(SPEC, 6, kind), moments(features)
     weights, step = memory.init(Draws(jax.random.key(0)), at(given, 0)), jax.jit(memory.step)
@@ -68,6 +69,7 @@ def test_the_ledger_has_each_actions_faded_counts_responses_and_rewards():
     np.testing.assert_allclose(sums, expected.reshape(4, -1), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_an_agents_history_scans_as_it_steps():
     history, given = dczero.History(SPEC, 4), at(moments(2), slice(5))
     last = {name: getattr(given, name) for name in ("step", "last_action", "last_context", "last_reward")}

@@ -107,6 +107,7 @@ def slow_for_five_steps(steps, seen, key):
     return jnp.where(steps < 5, 0, 2), steps + 1
 
 
+@pytest.mark.slow
 def test_an_outside_policy_is_paired_with_the_references_and_keeps_a_memory():
     env = driver.make(horizon=8)
     same = dczero.evaluate(
@@ -130,6 +131,7 @@ def test_an_outside_policy_is_paired_with_the_references_and_keeps_a_memory():
 
 
 @pytest.mark.parametrize("jit", [True, False])
+@pytest.mark.slow
 def test_an_outside_policy_gets_the_random_references_keys_and_must_choose_legally(jit):
     env = LogisticEnv(
         start=0,

@@ -100,6 +100,7 @@ def test_with_true_values_the_search_finds_brute_forces_action(problems, simulat
     assert (np.sum(decision.policy * q, axis=1) > q.mean(1)).all()
 
 
+@pytest.mark.slow
 def test_with_no_values_the_tree_finds_it_where_one_ply_is_myopic(problems):
     tables, q, myopic = problems
     np.testing.assert_array_equal(search_all(tables, SearchConfig(simulations=0), False).action, myopic)
@@ -147,6 +148,7 @@ def test_a_child_is_drawn_with_the_estimated_probabilities():
 
 
 @pytest.mark.parametrize("simulations", [0, 24])
+@pytest.mark.slow
 def test_an_action_that_is_not_available_counts_at_no_depth(problems, simulations):
     (reward, features, sigma), _, _ = problems
     config, available = SearchConfig(simulations=simulations), jnp.array([True, False, True])

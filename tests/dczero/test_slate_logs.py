@@ -93,6 +93,7 @@ def folder(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_a_fit_reports_the_effect_of_position(folder):
     report, truth = (
         json.loads((folder / "fit" / "report.json").read_text()),
@@ -103,6 +104,7 @@ def test_a_fit_reports_the_effect_of_position(folder):
     assert second["interval"][0] < truth[1] / truth[0] < second["interval"][1] < 1.3 * second["interval"][0]
 
 
+@pytest.mark.slow
 def test_the_advice_is_a_good_slate_and_the_estimate_holds_its_true_worth(folder):
     assert (
         main(
@@ -129,6 +131,7 @@ def test_the_advice_is_a_good_slate_and_the_estimate_holds_its_true_worth(folder
 
 
 @pytest.mark.parametrize(("jit", "propensity"), [(True, ""), (False, "propensity")])
+@pytest.mark.slow
 def test_a_policy_of_ones_own_is_judged_by_slates_that_lack_some_rows(folder, jit, propensity):
     log = pd.read_csv(folder / "later.csv").query("user < 2500 and not (step == 0 and position == 0)")
     slate, env = np.array([3, 1]), dczero.Run(folder / "run").env

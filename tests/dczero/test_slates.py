@@ -63,6 +63,7 @@ def test_the_contract_names_a_slates_fault(changes, message):
 
 @pytest.mark.parametrize("jit", [True, False])
 @pytest.mark.parametrize(("slate", "message"), [([1, 1], "repeats an action"), ([1, 0], "is not available")])
+@pytest.mark.slow
 def test_a_policys_faulty_slate_is_refused(slate, message, jit):
     with pytest.raises(InputError, match=rf"slate \[1, \d\], .*{message}"):
         dczero.evaluate(
@@ -70,6 +71,7 @@ def test_a_policys_faulty_slate_is_refused(slate, message, jit):
         )
 
 
+@pytest.mark.slow
 def test_the_shelfs_best_is_the_best_of_all_plans():
     env = suite.make("shelf", horizon=2, actions=5)
     nothing, noticed = [8, 4, 2, 1], np.array([0.6, 1, 0.3])

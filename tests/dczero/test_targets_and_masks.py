@@ -131,6 +131,7 @@ def test_the_value_target_swaps_the_drawn_or_the_mean_q_for_the_best_corners(can
 
 
 @pytest.mark.parametrize("share", [0, 1])
+@pytest.mark.slow
 def test_reanalysis_gives_old_episodes_the_targets_of_todays_weights(share):
     env = MovieLensEnv("novelty", horizon=H)
     agent, weights = build(env, "agent.name=muzero", f"learner.reanalyse={share}")
@@ -145,6 +146,7 @@ def test_reanalysis_gives_old_episodes_the_targets_of_todays_weights(share):
     assert (stale != fresh).all() and fresh.any() == bool(share)
 
 
+@pytest.mark.slow
 def test_losses_ignore_everything_after_the_end():
     transition = np.zeros((2, 2, 2, 2))
     transition[0, :, 1, 0] = transition[0, :, 0, 1] = transition[1, ..., 1] = 1
@@ -204,6 +206,7 @@ def test_losses_ignore_everything_after_the_end():
     ],
     ids=["dczero", "muzero", "transformer", "hybrid", "gru", "oracle"],
 )
+@pytest.mark.slow
 def test_a_replayed_position_is_the_one_that_was_played(overrides):
     env = MovieLensEnv("novelty", horizon=H, fresh_slate=True)
     is_oracle = "agent.sigma=oracle" in overrides
@@ -243,6 +246,7 @@ def test_a_replayed_position_is_the_one_that_was_played(overrides):
 
 
 @pytest.mark.parametrize("name", ["dczero", "gru_muzero"])
+@pytest.mark.slow
 def test_no_loss_or_target_depends_on_the_order_of_any_steps_slate(name):
     env = MovieLensEnv("novelty", horizon=H, fresh_slate=True)
     agent, weights = build(env, f"agent.name={name}", "learner.unroll=2", "agent.history=3")
@@ -265,6 +269,7 @@ def test_no_loss_or_target_depends_on_the_order_of_any_steps_slate(name):
 
 
 @pytest.mark.parametrize("name", ["gru_muzero", "hybrid"])
+@pytest.mark.slow
 def test_a_gradient_step_moves_all_of_the_reader_and_lowers_the_loss(name):
     env = MovieLensEnv("novelty", horizon=H)
     agent, weights = build(env, f"agent.name={name}", "agent.history=3")
@@ -374,12 +379,14 @@ def played_estimates(env, *overrides):
     return trace.estimates | {"true_logits": trace.logits}
 
 
+@pytest.mark.slow
 def test_the_grus_memory_does_not_depend_on_how_far_its_gradients_go():
     env = MovieLensEnv("novelty", horizon=H)
     short, whole = (played_estimates(env, "agent.name=gru_muzero", f"agent.history={n}") for n in (1, H))
     np.testing.assert_allclose(short["value"], whole["value"], rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_recurrent_player_repeats_its_evaluation_and_inspect_needs_no_ensemble():
     env = MovieLensEnv("novelty", horizon=H)
     agent, weights = build(env, "agent.name=gru_muzero", "agent.history=2", "search.value_scale=1000")
@@ -397,6 +404,7 @@ def test_a_recurrent_player_repeats_its_evaluation_and_inspect_needs_no_ensemble
         state, _ = move(step_keys[step], state, seen.action[0, step])
 
 
+@pytest.mark.slow
 def test_each_ablation_changes_what_it_names():
     env = MovieLensEnv("novelty", horizon=H, alpha=0.9)
     oracle, none = (

@@ -30,6 +30,7 @@ def test_cartpole_moves_pays_and_ends_as_in_gymnax():
 
 
 @pytest.mark.parametrize("name", sorted(gymnax_env._BRIEF_TASKS))
+@pytest.mark.slow
 def test_a_task_of_fixed_length_has_that_horizon(name):
     env = GymnaxEnv(name, horizon=12)
     lengths = probe(env, env.references(), 4, lambda move: move.feedback.valid).sum(-1)
@@ -42,6 +43,7 @@ def steps_of(env):
 
 @pytest.mark.parametrize("wrap", [lambda task: task, FlattenObservationWrapper, LogWrapper])
 @pytest.mark.parametrize("method", ["is_terminal", "is_truncated"])
+@pytest.mark.slow
 def test_a_subclass_ends_where_gymnax_ends_it(method, wrap):
     usual = getattr(Catch, method)
     brief = type(
@@ -64,6 +66,7 @@ def test_a_truncation_is_no_ending():
     assert not probe(env, env.references(), 4, lambda move: move.feedback.terminated).any()
 
 
+@pytest.mark.slow
 def test_an_array_is_an_option(capsys):
     assert main(["check", "gymnax:Acrobot-v1", "env.options.available_torque=[-2.0,0.0,2.0]"]) == 0
     env, (task, params) = GymnaxEnv("Acrobot-v1", available_torque=[-2, 0, 2]), gymnax.make("Acrobot-v1")
@@ -72,6 +75,7 @@ def test_an_array_is_an_option(capsys):
     np.testing.assert_allclose(env.observe(env.step(key, first, 2)[0]).shared, theirs, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_manuals_contexts_carry_the_bit():
     names = run_examples("model.md", "gymnax")
     assert names["result"]["returns"]["agent"] == 1 > 0.3 > abs(names["result"]["returns"]["random"])
@@ -83,6 +87,7 @@ def test_the_manuals_contexts_carry_the_bit():
             GymnaxEnv("SimpleBandit-bsuite", context=context, contexts=3)
 
 
+@pytest.mark.slow
 def test_options_reach_the_task_and_its_parameters(capsys):
     options = ["env.options.Size=4", "env.options.unscaled_move_cost=0.5", "env.options.randomize_actions=no"]
     assert main(["check", "gymnax:DeepSea-bsuite", *options]) == 0

@@ -70,12 +70,14 @@ def played(request):
     return env, jax.device_get(play(keys)), jax.device_get(play(keys[::-1]))
 
 
+@pytest.mark.slow
 def test_an_episode_depends_on_its_key_alone(played):
     _, run, backwards = played
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b[::-1], atol=1e-6), run, backwards)
     assert len(np.unique(run["feedback"].context, axis=0)) > 1
 
 
+@pytest.mark.slow
 def test_the_public_check_finds_no_fault(played):
     assert check_contract(played[0]) is None
 

@@ -61,6 +61,7 @@ def test_a_user_keeps_distinct_tastes_and_a_slate_has_distinct_movies():
         ("novelty", 0.99, [-7.7, 10.1, 21.1, 8.0]),
     ],
 )
+@pytest.mark.slow
 def test_references_match_a_separate_simulation(dynamics, alpha, expected):
     env = MovieLensEnv(dynamics, alpha=alpha)
     actors = [reference_actor(each) for each in env.references().values()]

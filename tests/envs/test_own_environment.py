@@ -121,6 +121,7 @@ def test_a_subclass_can_draw_contexts_by_another_rule():
     assert feedback.context.tolist() == [0, 1, 2, 0]
 
 
+@pytest.mark.slow
 def test_slow_driving_earns_its_closed_form(capsys):
     assert len(Path(driver.__file__).read_text().splitlines()) < 60
     assert main(["references", "driver", "env.horizon=10", "env.alpha=0.7", "--json"]) == 0

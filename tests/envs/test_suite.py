@@ -168,6 +168,7 @@ def test_no_fixed_price_on_wear_beats_the_feeds_best():
 
 
 @pytest.mark.parametrize("name", ["clickbait", "neglect", "lookahead"])
+@pytest.mark.slow
 def test_each_kind_of_task_keeps_the_contract(name):
     check_contract(suite.make(name), suite.make(name))
 
@@ -191,6 +192,7 @@ def test_the_catalogue_loads_no_jax():
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
+@pytest.mark.slow
 def test_the_best_return_of_mood_is_that_of_the_best_sequence():
     env, order = suite.make("mood", horizon=5), np.random.RandomState(0).permutation(3)
     appeal, lift = np.array([2.0, 3.5, 6.0])[order], np.array([0.9, 0.1, -0.9])[order]
@@ -209,6 +211,7 @@ def test_the_best_return_of_flashcards_is_that_of_the_best_share_of_drills():
     assert reference_returns(env, 4096, Stream.TESTING)["best"].mean() == pytest.approx(brute_force, rel=0.02)
 
 
+@pytest.mark.slow
 def test_the_references_of_recall_and_taste_have_their_closed_forms():
     recall, taste = (
         reference_returns(suite.make(name), 2048, Stream.TESTING) for name in ("recall", "taste")

@@ -89,6 +89,7 @@ def test_a_containers_limit_counts(membership, limit_file, tmp_path, monkeypatch
     assert "GB are free" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_large_episodes_are_played_a_few_at_a_time(capsys):
     assert episodes_at_once(MovieLensEnv(), 1024) == 1024
     # `best_constant` holds A X M numbers for each episode.

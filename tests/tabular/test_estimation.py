@@ -181,6 +181,7 @@ def search(learner, episodes):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_algorithm_1_finds_what_a_dense_grid_finds(seed):
     model = tiny_model(seed)
     known, episodes = tabular.Known.of(model), uniform_episodes(Tables.of(model), 40, seed)

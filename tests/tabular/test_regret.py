@@ -78,6 +78,7 @@ def test_saturated_logits_and_large_rewards_stay_finite():
     np.testing.assert_allclose(regret_of(tractable(rich), rich), 128 * regret_of(tractable()), atol=0.05)
 
 
+@pytest.mark.slow
 def test_ucbvi_needs_the_augmented_state_in_a_markov_dcmdp():
     markov = random_markov(states=1, horizon=3)
     # The context mostly stays, and each context has its own good action.
@@ -89,6 +90,7 @@ def test_ucbvi_needs_the_augmented_state_in_a_markov_dcmdp():
     assert late_rate(regret_of(tabular.Ucbvi(known, widths), model)) > 0.1
 
 
+@pytest.mark.slow
 def test_monte_carlo_regret_agrees_with_the_exact_one(brute_force):
     model = load_model("two_moods", horizon=3)
     evaluator = tabular.MonteCarloEvaluator.of(model, cells=64)
@@ -101,6 +103,7 @@ def test_monte_carlo_regret_agrees_with_the_exact_one(brute_force):
 
 
 @pytest.mark.parametrize("kind", ["exact", "grid", "ldc_ucb"])
+@pytest.mark.slow
 def test_the_loop_lowers_for_gpus_and_tpus_in_full_precision(kind):
     learner, evaluator = tractable(), tabular.ExactEvaluator.of(MODEL)
     if kind == "grid":
@@ -117,6 +120,7 @@ def test_the_loop_lowers_for_gpus_and_tpus_in_full_precision(kind):
     assert "callback" not in text and "f64" not in text
 
 
+@pytest.mark.slow
 def test_seeds_spread_over_devices_and_give_the_same_regret():
     program = f"""
 import json, tabular

@@ -119,6 +119,7 @@ def test_the_value_target_is_the_lambda_return_cut_where_a_far_worse_action_was_
 
 
 @pytest.mark.parametrize("level", [0.0, 3.0])
+@pytest.mark.slow
 def test_a_gain_is_pulled_by_what_the_action_causes_whatever_the_baseline_misses(level):
     """Action 1 adds 1 to the return. Both draws are summed over, so the mean pull is the covariance."""
     chances, zeros = np.array([0.7, 0.3]), jnp.zeros((3, 1))
@@ -145,6 +146,7 @@ def test_an_untried_action_is_within_reach_of_every_step_before_it():
 
 
 @pytest.mark.parametrize("trust", [1.0, 0.0])
+@pytest.mark.slow
 def test_the_tree_finds_the_best_path_if_it_trusts_the_model_and_else_keeps_to_the_values(trust, monkeypatch):
     """A state is the number of its path. The networks' values are noise, and action 2 is never available."""
     rewards, noise = np.random.default_rng(6).uniform(size=(2, 30, 128, 3))

@@ -109,6 +109,7 @@ def test_inherited_weights_keep_their_skill_through_an_iteration(shop):
     assert after - returns["myopic"] > 0.85 * (returns["best"] - returns["myopic"])
 
 
+@pytest.mark.slow
 def test_a_run_plans_and_is_inspected(shop, tmp_path):
     plan = shop.player().plan(shop.env.observe(shop.env.reset(jax.random.key(0))))
     assert plan.action == plan.q.argmax() and plan.value == pytest.approx(plan.q.max())

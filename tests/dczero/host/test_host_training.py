@@ -102,6 +102,7 @@ def test_a_failure_leaves_the_checkpoint_whole(monkeypatch, capsys):
     assert main(["train", *GREEDY, "seeds=2", "--out", "failed"]) == 0 and same_files("failed")
 
 
+@pytest.mark.slow
 def test_the_other_commands(capsys):
     assert main(["check", "shop.py:make", "env.contexts=2"]) == 0
     assert "H = 8, A = 3, M = 1" in capsys.readouterr().out

@@ -104,6 +104,7 @@ def evaluation_episodes(run, count):
     return jax.device_get(jax.jit(lambda numbers: at_every_step(play(numbers)))(np.arange(count)))
 
 
+@pytest.mark.slow
 def test_a_released_run_plays_in_a_changed_environment_beside_its_references(capsys):
     before, names = contents("runs"), run_example("Transfer")
     assert contents("runs") == before and capsys.readouterr().out
