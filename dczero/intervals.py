@@ -87,3 +87,8 @@ def mean_interval(samples: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     if count < 2:
         return mean, np.full_like(mean, np.nan)
     return mean, scipy.special.stdtrit(count - 1, 1 - RISK / 2) * samples.std(0, ddof=1) / np.sqrt(count)
+
+
+def paired_leads(own: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """The differences of two policies' returns. Sums in float32 round differently, and that is no lead."""
+    return np.where(np.isclose(own, other, rtol=1e-5, atol=0), 0, own - other)

@@ -1,107 +1,136 @@
-"""How far `dczero estimate` can be trusted, on simulated tasks whose truth is known. It prints a CSV table.
+"""How far `dczero estimate` can be trusted, on made-up logs whose truth is known. It prints a CSV table.
 
-Each task has one fit, of a log of random actions, and then many new logs. The judged policy answers each
-response with a fixed action. Of all such policies, it is the one whose true lead is nearest to a fifth.
+The judged policy always takes the action "new", or the slate 0 1 2. Its chances are plain, so they are given
+to the estimator directly, unless the propensities must be estimated. With `--run`, a run's agent is judged on
+new logs of the suite's tutor.
 """
 
 import argparse
 import dataclasses
-import itertools
+import functools
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jax import Array
+from known_logs import KINDS, Kind
 
 import dczero
 from dczero.agent import Choice
 from dczero.logs.collection import collect, logging_reference
-from dczero.logs.evidence import weigh_evidence
+from dczero.logs.columns import LogColumns
+from dczero.logs.estimators import Steps
+from dczero.logs.evidence import Question, Trial, weigh
 from dczero.logs.following import Follower
-from dczero.logs.judging import Judge
+from dczero.logs.judging import Judge, amount_range, steps_in
+from dczero.logs.ratios import Ratios, single_ratios, slate_ratios
 from dczero.logs.reading import read_log
 from dczero.logs.simulator import FitEnv
-from dczero.rollout import play_episode
+from dczero.logs.slates import by_slate
 from dczero.runs.fit_folder import load_fit
-from dczero.runs.terminal import say
-from envs import Environment, suite
+from envs import suite
 
-# The task, its horizon, and the users in a log.
-TASKS = ("plain", 1, 2000), ("tutor", 10, 10_000), ("neglect", 40, 500), ("two_memories", 100, 200)
-TRUE_EPISODES = 20_000
+Judging = Callable[[pd.DataFrame], tuple[Steps, Ratios]]
+TUTORIALS_USERS = 6000
 
 
-def mean_return(env: Environment, rewards: np.ndarray, chances: Array) -> Array:
-    """Of the policy that follows each response with the actions' `chances`, [X, A]."""
-
-    def choose(memory: None, state: Any, key: Array) -> tuple[Choice, None]:
-        return Choice(jax.random.categorical(key, jnp.log(chances[state.last_context]))), None
-
-    def play(key: Array) -> Array:
-        episode = play_episode(env, lambda first: (choose, None), key)[0]
-        return jnp.asarray(rewards)[episode.action, episode.context] @ episode.valid
-
-    return jax.vmap(play)(jax.random.split(jax.random.key(0), TRUE_EPISODES)).mean()
+def columns_of(kind: Kind) -> LogColumns:
+    return LogColumns("user", "action", "response", **{"propensity": "propensity", **kind.columns})
 
 
-def trials(name: str, horizon: int, users: int, logs: int) -> Iterator[dict[str, Any]]:
-    env = suite.make(name, horizon=horizon)
-    table = collect(env, logging_reference(env, "random", 0.0), users * (logs + 1), 0, lambda done: None)
-    first, *others = (part for _, part in table.groupby(table.user // users))
-    reward = first.groupby(["response", "action"]).reward.mean().unstack().rename(index=str, columns=str)
+def judged_directly(columns: LogColumns, table: pd.DataFrame) -> tuple[Steps, Ratios]:
+    log = by_slate(read_log(table, columns, _silence))
+    if log.amount is None:
+        reward = np.array(log.vocabulary.responses, float)[log.events.response].reshape(len(log), -1).sum(1)
+    else:
+        reward = log.amount
+    possible = (0.0, 1.0) if log.amount is None else amount_range(log.amount)
+    steps = steps_in(log, np.ones(len(log), bool), reward, possible)
+    place = (*log.vocabulary.actions, "new", "0", "1", "2").index
+    if log.vocabulary.positions:
+        return steps, slate_ratios(log, np.tile([place(item) for item in "012"], (len(log), 1)))
+    assert log.propensity is not None
+    chosen = np.full(len(log), place("new"))
+    return steps, single_ratios(log, 1.0 * (log.events.action == chosen), chosen, log.propensity)
+
+
+def judged_by(judge: Judge, table: pd.DataFrame) -> tuple[Steps, Ratios]:
+    fit = judge.env.description
+    log = read_log(table, fit.columns, _silence, vocabulary=fit.vocabulary)
+    judged = judge(log, np.ones(len(log), bool))
+    return judged.steps, judged.ratios["agent"]
+
+
+def judging_for(kind: Kind) -> Judging:
+    columns = columns_of(kind)
+    if columns.propensity:
+        return functools.partial(judged_directly, columns)
     with tempfile.TemporaryDirectory() as folder:
-        dczero.fit(
-            first, user="user", action="action", response="response", propensity="propensity", out=folder
-        )
-        fit = FitEnv(load_fit(folder), reward.to_dict("index"), horizon=horizon)
+        dczero.fit(kind.play(np.random.default_rng(0), 20_000, 0), **dataclasses.asdict(columns), out=folder)
+        env = FitEnv(load_fit(folder), "response")
+    new = Choice(jnp.int32(env.description.vocabulary.actions.index("new")))
+    always = Follower(lambda past, seen: None, lambda memory, past, seen, key: (new, None))
+    return functools.partial(judged_by, Judge(env, always))
 
-    actions, responses = fit.rewards.shape
-    worth = jax.jit(lambda chances: mean_return(env, fit.rewards, chances))
-    logged = float(worth(np.full((responses, actions), 1 / actions)))
-    rules = {
-        rule: float(worth(np.eye(actions)[list(rule)]))
-        for rule in itertools.product(range(actions), repeat=responses)
+
+def logs_of(kind: Kind, users: int, logs: int) -> Iterator[pd.DataFrame]:
+    """A log in which nobody responds is drawn again, since it would be refused."""
+    random = np.random.default_rng([users, kind.horizon, 1])
+    while logs:
+        if (table := kind.play(random, users, 0)).response.nunique() > 1:
+            logs -= 1
+            yield table
+
+
+def counted(judging: Judging, logs: Iterator[pd.DataFrame], good_up_to: float) -> dict[str, Any]:
+    """`better` is false of a share above `good_up_to`. `whole` is of `--share 1`."""
+    found = []
+    for table in logs:
+        trial = Trial(weigh(*judging(table), Question(), "propensity" not in table), Question())
+        found.append((trial.share, trial.verdict(trial.share), trial.verdict(1.0)))
+    share, verdict, whole = map(np.array, zip(*found, strict=True))
+    is_better = verdict == "better"
+    return {
+        "logs": len(found),
+        "better": is_better.sum(),
+        "worse": np.sum(verdict == "worse"),
+        "falsely_better": np.sum(is_better & (share > good_up_to)),
+        "whole_falsely_better": np.sum((whole == "better") & (good_up_to < 1)),
+        "median_share": np.median(share[is_better]) if is_better.any() else None,
     }
-    rule, true = min(rules.items(), key=lambda item: abs(item[1] / logged - 1.2))
-    simulated = float(jax.jit(lambda: mean_return(fit, fit.rewards, jnp.eye(actions)[jnp.array(rule)]))())
 
-    def act(memory: None, past: Any, seen: Any, key: Array) -> tuple[Choice, None]:
-        return Choice(jnp.array(rule)[seen.last_context]), None
 
-    judge, description = Judge(fit, Follower(lambda past, seen: None, act)), fit.description
-    for rows in others:
-        log = read_log(rows, description.columns, say, vocabulary=description.vocabulary)
-        for given in log, dataclasses.replace(log, propensity=None):
-            found = weigh_evidence(judge, given, say)
-            agent, lead = found["policies"]["agent"], found["lead"]
-            errors = {
-                name: (value - true) ** 2
-                for name, value in (found["methods"] | {"simulator": simulated}).items()
-            }
-            yield errors | {
-                "propensities": given is log,
-                "true_lead": true / logged - 1,
-                "value_covered": agent["low"] <= true <= agent["high"],
-                "lead_covered": lead["low"] <= true - logged <= lead["high"],
-                # Were the logged policy this much better, the verdict would be a false `better`.
-                "lead_overstated": lead["low"] > true - logged,
-                "better": found["verdict"] == "better",
-            }
+def rows(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
+    if args.run:
+        player, tutor = dczero.Run(args.run).player(), suite.make("tutor")
+        assert isinstance(player.env, FitEnv)
+        judge = Judge(player.env, Follower.of_agent(player.agent, player.weights))
+        actor = logging_reference(tutor, "random", 0.0)
+        logs = (collect(tutor, actor, TUTORIALS_USERS, 100 + seed, _silence) for seed in range(args.logs))
+        sizes = {"kind": "tutorial", "horizon": tutor.spec.horizon, "users": TUTORIALS_USERS}
+        yield sizes | counted(functools.partial(judged_by, judge), logs, 1.0)
+        return
+    for name in args.kinds or KINDS:
+        kind = KINDS[name]
+        judging = judging_for(kind)
+        for users in args.users or kind.users:
+            sizes = {"kind": name, "horizon": kind.horizon, "users": users}
+            yield sizes | counted(judging, logs_of(kind, users, args.logs), kind.good_up_to)
+
+
+def _silence(_: object) -> None:
+    pass
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("kinds", nargs="*", help=f"of {', '.join(KINDS)} (default: all)")
     parser.add_argument("--logs", type=int, default=50)
-    parser.add_argument("--horizon", type=int, help="run only the task with this one")
-    args = parser.parse_args()
-    for place, (name, horizon, users) in enumerate(each for each in TASKS if args.horizon in (None, each[1])):
-        means = pd.DataFrame(trials(name, horizon, users, args.logs)).groupby("propensities").mean()
-        means.loc[:, :"simulator"] **= 0.5
-        means = means.assign(task=name, horizon=horizon, users=users)
-        means.to_csv(sys.stdout, header=not place, float_format="%.3g")
+    parser.add_argument("--users", type=int, action="append", help="in place of each kind's sizes")
+    parser.add_argument("--run", help="the folder of the run that the tutorial on logs trains")
+    for number, row in enumerate(rows(parser.parse_args())):
+        pd.DataFrame([row]).to_csv(sys.stdout, header=not number, index=False)
         sys.stdout.flush()

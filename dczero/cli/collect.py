@@ -31,6 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SHARE",
         help="of random actions that a reference takes (default: 0)",
     )
+    advised = "play a run as `dczero advise` would: at the share that its estimate vouches for"
+    parser.add_argument("--advised", action="store_true", help=advised)
     arguments.add_episodes(parser)
     arguments.add_run_seed(parser)
     parser.add_argument(
@@ -59,7 +61,7 @@ def run(args: argparse.Namespace) -> None:
             raise InputError(
                 f"the log could have {rows:,} rows, and the limit is {MAX_ROWS:,}; lower --episodes"
             )
-        actor = _actor(env, args.policy, args.explore, args.run_seed)
+        actor = _actor(env, args.policy, args.explore, args.run_seed, args.advised)
         with progress("collecting", args.episodes) as report:
             table = collect(env, actor, args.episodes, args.seed, report)
     write_table(table, args.out, args.force)
@@ -75,7 +77,7 @@ def run(args: argparse.Namespace) -> None:
         )
 
 
-def _actor(env: "Environment", policy: str, explore: float, run_seed: int | None) -> "Actor":
+def _actor(env: "Environment", policy: str, explore: float, run_seed: int | None, advised: bool) -> "Actor":
     from dczero.logs.collection import logging_agent, logging_reference
 
     references = env.references()
@@ -84,6 +86,8 @@ def _actor(env: "Environment", policy: str, explore: float, run_seed: int | None
             raise InputError(
                 f"--run-seed is for a run, and {name} is a reference; --seed chooses the episodes"
             )
+        if advised:
+            raise InputError(f"--advised is for a run, and {name} is a reference")
         return logging_reference(env, name, explore)
     if not (folder := arguments.path(policy)).is_dir():
         raise InputError(f"--policy: {policy[:80]!r} is no run's folder, and none of {', '.join(references)}")
@@ -92,6 +96,7 @@ def _actor(env: "Environment", policy: str, explore: float, run_seed: int | None
 
     import jax.numpy as jnp
 
+    from dczero.logs.advice import following
     from dczero.logs.simulator import FitEnv
     from dczero.logs.trial import actor_from_fit
     from dczero.rollout import agent_actor
@@ -103,8 +108,12 @@ def _actor(env: "Environment", policy: str, explore: float, run_seed: int | None
             f"{folder} was trained with a horizon of {horizon:,}, not {env.spec.horizon:,}; set env.horizon"
         )
     player = trained.player(run_seed)
-    if isinstance(player.env, FitEnv):
-        return actor_from_fit(env, player.env, player.agent, player.weights)
+    if advised or isinstance(player.env, FitEnv):
+        fitted = trained._in_fit(run_seed)
+        plan = fitted.plan(None if advised else "agent")
+        if advised:
+            say(plan.in_words())
+        return actor_from_fit(env, fitted.env, following(plan, fitted.env, fitted.agent))
     try:
         trained.env = env
     except InputError as error:

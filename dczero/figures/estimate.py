@@ -1,11 +1,26 @@
-"""The picture of `dczero estimate`."""
+"""The page and the picture of `dczero estimate`."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from matplotlib.figure import Figure
 
+from dczero.figures.page import CAUSES, Section, as_png, file_names, page
 from dczero.figures.style import PALETTE, new_figure
+from dczero.logs.findings import findings, limits, percent, verdict_in_words, worth_table
+
+_LATER = "Later users, or the same ones after a change of policy, may behave otherwise."
+
+
+def estimate_page(result: dict[str, Any]) -> str:
+    caption = (
+        f"What following each policy at {percent(result['share'])} of the steps would have earned, with 95% "
+        "intervals. The agent is the policy that is judged."
+    )
+    picture = {caption: as_png(draw_estimate(result))}
+    section = Section(verdict_in_words(result), picture, worth_table(result), findings(result))
+    title = f"An estimate from {file_names(result['log']['files'])}"
+    return page(title, [section], [*limits(result), CAUSES, _LATER])
 
 
 def draw_estimate(result: Mapping[str, Any]) -> Figure:

@@ -10,6 +10,7 @@ from envs.tables.header import Wanted, called, place_of
 
 MAX_ROWS, MAX_ACTIONS, MAX_RESPONSES = 10_000_000, 50_000, 100
 MAX_PAIRS = 500_000  # actions times responses
+MOST_CARRY_OVER = 50  # steps
 ROLES = "user", "action", "response", "episode", "time", "group", "propensity", "slate", "position"
 
 

@@ -1,155 +1,214 @@
-"""What a policy would have earned, from the episodes of another. Letters: N steps, E episodes, F inputs.
+"""The lead of a *mixture*, which follows a policy at a share ε of the steps, and the logged one otherwise.
 
-The estimators are per-decision weighted importance sampling (Precup et al., 2000), fitted Q (Le et al., 2019)
-and their weighted doubly robust mix (Thomas and Brunskill, 2016). A product of ratios soon leaves all weight
-on a few episodes. So the mix replaces uneven weights by their regression on the state, which estimates the
-ratio of the two policies' states (Kallus and Uehara, 2020).
+    lead = mean over episodes of Σₜ (wₜ - wₜ₋₁) (Gₜ - V(hₜ)),    wₜ = Πₛ≤ₜ (1 + ε (ρₛ - 1))
+
+This is per-decision importance sampling (Precup et al., 2000), less the logged return. The ratio ρ is the
+policy's chance of the logged action over the propensity, and G is the real return from a step on. The
+baseline V reads only what came before the action, so it narrows the interval and cannot move the centre.
+
+Letters: N steps, M moments, F inputs, L lags. The steps of one moment were chosen in an unknown order, so
+they count as one joint action.
 """
 
 import dataclasses
 import functools
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
+import pandas as pd
+import scipy.stats
 
-EVEN_SHARE = 0.5  # of the episodes; weights that are worth fewer are smoothed
-_FEWEST_EPISODES = 3  # smoothed weights that are worth fewer would only add noise, and fitted Q stands alone
-_ROWS_FOR_AN_INPUT, _RIDGE, _RIDGE_ROWS = 12, 1.0, 3
+from dczero.intervals import RISK
+
+FOLDS = 5
+RIDGES = 1e-4, 1e-2, 1.0, 100.0  # for each row; the folds choose one
+ROWS_AT_ONCE = 100_000  # a baseline learns from no more
 
 
 @dataclasses.dataclass(frozen=True)
 class Steps:
-    """Those of an episode lie together and in order."""
+    """Those of an episode lie together and in order, and so do those of a user."""
 
-    step: np.ndarray  # [N], from 0
+    user: np.ndarray  # [N]
+    first: np.ndarray  # [N], whether it begins an episode
+    moments: np.ndarray  # [M], the step at which each begins
     reward: np.ndarray  # [N]
-    ratio: np.ndarray  # [N], the policy's chance of the logged action over the log's
-    # From n rows to Q's inputs, [n, F], the most telling first: for the logged action and for the policy's.
-    inputs: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
-    # [N], for slates: the mean of the positions' own ratios. Unlike `ratio`, it shows what the log lacks.
-    matched: np.ndarray | None = None
+    before: np.ndarray  # [M, F], what was known before each moment; the first column is its step
+    reward_range: tuple[float, float]  # what a step could pay, even if none did
 
     @functools.cached_property
     def episode(self) -> np.ndarray:
-        return np.cumsum(self.step == 0) - 1
+        """[M]."""
+        return np.cumsum(self.first[self.moments]) - 1
 
     @functools.cached_property
-    def by_step(self) -> list[np.ndarray]:
-        return np.split(np.argsort(self.step, kind="stable"), np.cumsum(np.bincount(self.step))[:-1])
+    def owner(self) -> np.ndarray:
+        """[M], the users, numbered from 0."""
+        return pd.factorize(self.user[self.moments])[0]
 
-    def following(self, values: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """Of the step after each of `rows`, and 0 after an episode's last."""
-        after = (rows + 1) % len(self.step)
-        return values[after] * (self.step[after] > 0)
+    def summed(self, values: np.ndarray) -> np.ndarray:
+        """From [N] to [M]."""
+        return np.add.reduceat(values.astype(float), self.moments)
 
+    def shifted(self, values: np.ndarray, lag: int, beyond: float) -> np.ndarray:
+        """Of the moment `lag` later, or `beyond` if the episode has none."""
+        other = np.arange(len(values)) + lag
+        within = other.clip(0, len(values) - 1)
+        return np.where((other == within) & (self.episode[within] == self.episode), values[within], beyond)
 
-class Values(NamedTuple):
-    taken: np.ndarray  # [N], Q of the logged action
-    chosen: np.ndarray  # [N], Q of the policy's
-
-
-class Worth(NamedTuple):
-    """An estimate of the mean return."""
-
-    value: float
-    influence: np.ndarray  # [E], what each episode adds to its error
-    weights: np.ndarray  # [N], of mean 1 at each step
-    lost: float  # the share of the steps that come after the weights gave out, and have 0
-    # The variance if the errors were as large where the weights are as elsewhere. With rare rewards, the few
-    # steps that count may all have paid nothing.
-    usual_variance: float
+    def to_come(self, values: np.ndarray) -> np.ndarray:
+        """The sums from each moment to the end of its episode."""
+        return pd.Series(values[::-1]).groupby(self.episode[::-1]).cumsum().to_numpy()[::-1]
 
 
-def slate_ratios(
-    logged: np.ndarray, chosen: np.ndarray, propensity: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """`ratio` and `matched`, from [N, k]. A propensity is of an item at its position. -1 is no item.
+class Mean(NamedTuple):
+    """The sums over users from which a mean Σy / Σn and its interval follow. Those of two logs add up."""
 
-    This is the pseudo-inverse estimator (Swaminathan et al., 2017), which is right where each position adds
-    its own part to a slate's worth. If a log fills its positions independently, the ratio is 1 + Σ (ρ - 1),
-    over the positions' own ratios ρ. Real logs do not, so those are corrected until the weighted log does as
-    the policy does: its item is at each position, at no other, and what the log prefers in its place is gone.
-    """
-    shown = logged >= 0
-    matches = shown & (logged == chosen)
-    moved = shown & ~matches & (logged[:, :, None] == chosen[:, None]).any(2)
-    preferred = np.sum(shown * ~matches * propensity, 1)
-    tests = np.column_stack([np.ones(len(logged)), matches, moved.sum(1), preferred])
-    terms = np.column_stack([tests[:, 0], matches / propensity, np.sum(moved / propensity, 1), preferred])
-    ratio = 1 + np.sum(matches / propensity - shown, 1)
-    lack = np.concatenate([[len(logged)], shown.sum(0), [0, 0]]) - tests.T @ ratio
-    products = tests.T @ terms
-    # The ridge is worth a few rows, so a position with hardly any match is left as it is.
-    ridge = _RIDGE_ROWS * (np.diag(products) + 1) / (np.count_nonzero(tests, 0) + 1)
-    return ratio + terms @ np.linalg.lstsq(products + np.diag(ridge), lack)[0], np.sum(
-        matches / propensity, 1
-    ) / shown.sum(1)
+    products: np.ndarray  # [3, 3], of 1, n and y
+    lowest: float  # the least that a user whom the log missed could add to Σ(y - mean n)
+    highest: float
 
+    @classmethod
+    def of(cls, steps: Steps, y: np.ndarray, n: np.ndarray, unseen: Sequence[float] = (0, 0)) -> Self:
+        """From the parts that each moment adds."""
+        y, n = (np.bincount(steps.owner, part) for part in (y, n))
+        users = np.stack([np.ones(len(y)), n, y])
+        return cls(users @ users.T, min(*unseen, 0), max(*unseen, 0))
 
-def importance_sampling(steps: Steps) -> Worth:
-    return doubly_robust(steps, Values(*np.zeros((2, len(steps.step)))), smooths=False)
+    def joined(self, other: Self) -> Self:
+        lowest = min(self.lowest, other.lowest)
+        return type(self)(self.products + other.products, lowest, max(self.highest, other.highest))
 
+    @property
+    def users(self) -> int:
+        return round(self.products[0, 0])
 
-def fitted_q(steps: Steps) -> Values:
-    """A ridge regression for each step, from the last to the first. No row has a say in its own values."""
-    values = Values(*np.zeros((2, len(steps.step))))
-    for rows in reversed(steps.by_step):
-        targets = steps.reward[rows] + steps.following(values.chosen, rows)
-        for part, predicted in zip(values, _regress(*steps.inputs(rows), targets), strict=True):
-            part[rows] = np.clip(predicted, targets.min(), targets.max())
-    return values
+    @property
+    def size(self) -> float:
+        return float(self.products[0, 1])
 
+    @property
+    def value(self) -> float:
+        return float(self.products[0, 2] / self.size)
 
-def doubly_robust(steps: Steps, values: Values, smooths: bool = True) -> Worth:
-    first = values.chosen[steps.by_step[0]]
-    value, influence, variance = first.mean(), first - first.mean(), first.var()
-    carried, weights, lost = np.ones(len(first)), np.zeros(len(steps.step)), 0.0
-    for rows in steps.by_step:
-        own = steps.episode[rows]
-        if smooths and carried[own].sum() ** 2 < EVEN_SHARE * len(own) * np.sum(carried[own] ** 2):
-            carried[own] = _smoothed(steps.inputs(rows)[1], carried[own])
-        # An episode that has ended keeps its weight, and pays nothing.
-        carried[own] *= steps.ratio[rows]
-        if not carried.sum() > np.sqrt(smooths * _FEWEST_EPISODES * np.sum(carried**2)):
-            lost = float(np.mean(steps.step >= steps.step[rows[0]]))
-            break
-        carried /= carried.mean()
-        errors = np.zeros(len(first))
-        errors[own] = steps.reward[rows] + steps.following(values.chosen, rows) - values.taken[rows]
-        mean, weights[rows] = np.mean(carried * errors), carried[own]
-        value, influence = value + mean, influence + carried * (errors - mean)
-        variance += errors[own].var() * np.sum(carried[own] ** 2) / len(first)
-    return Worth(float(value), influence / len(first), weights, lost, float(variance / len(first)))
+    @property
+    def error(self) -> float:
+        """The standard one, clustered by user."""
+        deviation = np.array([0, -self.value, 1])
+        squares = max(deviation @ self.products @ deviation, 0) * self.users / max(self.users - 1, 1)
+        return float(np.sqrt(squares) / self.size)
+
+    def interval(self, users: float, inflation: float = 1.0) -> tuple[float, float]:
+        """Student's. Each end allows for one more user, who is as extreme to that side as can be.
+
+        A sample that happens to lack the rare events that matter would otherwise look precise.
+        """
+        quantile = scipy.stats.t.ppf(1 - RISK / 2, max(users - 1, 1))
+        unseen = np.array([-self.lowest, self.highest]) / self.size
+        below, above = unseen + quantile * np.hypot(inflation * self.error, unseen)
+        return float(self.value - below), float(self.value + above)
 
 
-def _smoothed(inputs: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """They give the inputs nearly the same weighted means, with the least variance."""
-    (inputs,) = _standardised(inputs)
-    return np.linalg.solve(_gram(inputs), inputs @ weights) @ inputs
+class Mixture(NamedTuple):
+    lead: Mean
+    value: Mean  # the logged return and the lead
+    weight: Mean  # of whole episodes, or of the moments that a reward depends on
+    squared_weight: Mean
+
+    @property
+    def effective_users(self) -> float:
+        """So many users of the mixture itself would tell as much."""
+        evenness = self.weight.value**2 / (self.squared_weight.value or np.inf)
+        return float(self.lead.users * np.nan_to_num(evenness))
 
 
-def _regress(taken: np.ndarray, chosen: np.ndarray, targets: np.ndarray) -> list[np.ndarray]:
-    """At both inputs of each row, by the regression on `taken` that leaves that row out."""
-    if len(targets) == 1:
-        return [targets, targets]
-    taken, chosen = _standardised(taken, chosen)
-    pulls = np.linalg.inv(_gram(taken)) @ taken
-    coefficients, leverage = pulls @ targets, np.einsum("fn,fn->n", pulls, taken)
-    left_out = (targets - coefficients @ taken) / (1 - leverage)
-    return [targets - left_out, coefficients @ chosen - np.einsum("fn,fn->n", pulls, chosen) * left_out]
+def outcomes(steps: Steps, carry_over: int | None) -> np.ndarray:
+    """[L, M], what a moment answers for: the return from there on, or else each of the next rewards."""
+    reward = steps.summed(steps.reward)
+    if carry_over is None:
+        return steps.to_come(reward)[None]
+    lags = min(carry_over + 1, np.bincount(steps.episode).max())
+    return np.stack([steps.shifted(reward, lag, 0) for lag in range(lags)])
 
 
-def _standardised(*inputs: np.ndarray) -> list[np.ndarray]:
-    """From [n, F] to [F, n]: a constant, and as many inputs as the rows can bear, in the first's units."""
-    mean, spread = inputs[0].mean(0, float), inputs[0].std(0, float)
-    kept = np.flatnonzero(spread > 1e-4)[: len(inputs[0]) // _ROWS_FOR_AN_INPUT]
-    results = [np.ones((1 + len(kept), len(part))) for part in inputs]
-    for result, part in zip(results, inputs, strict=True):
-        np.subtract(part.T[kept], mean[kept, None], out=result[1:])
-        result[1:] /= spread[kept, None]
-    return results
+def logged_return(steps: Steps) -> Mean:
+    returns = np.bincount(steps.episode, steps.summed(steps.reward))
+    unseen = _extremes(steps, returns - returns.mean())
+    return Mean.of(steps, steps.summed(steps.reward), steps.first[steps.moments], unseen)
 
 
-def _gram(inputs: np.ndarray) -> np.ndarray:
-    return inputs @ inputs.T + _RIDGE * np.diag(np.arange(len(inputs)) > 0)
+def mixture(steps: Steps, ratio: np.ndarray, share: float, errors: np.ndarray, is_brief: bool) -> Mixture:
+    """`errors` are the `outcomes` less their baselines, and `is_brief` if those are of a carry-over."""
+    mixed = np.multiply.reduceat(1 + share * (ratio - 1), steps.moments)
+    first = steps.first[steps.moments]
+    if is_brief:
+        # A reward is weighted by the ratios of the L moments up to its own, and by no earlier one.
+        earlier = [steps.shifted(mixed, -lag, 1) for lag in range(1, len(errors))]
+        before = np.cumprod([np.ones(len(mixed)), *earlier], axis=0)[::-1]
+        counted = np.ones(len(mixed), bool)
+    else:
+        before = steps.shifted(pd.Series(mixed).groupby(steps.episode).cumprod().to_numpy(), -1, 1)[None]
+        counted = np.roll(first, -1)
+    changes = before * (mixed - 1)
+    leads = np.sum(changes * errors, axis=0)
+    weight = np.where(counted, before[0] * mixed, 0)
+    unseen = np.outer([changes.min(), changes.max()], _extremes(steps, errors)).ravel().tolist()
+    paid = np.outer([weight.max(), 1], _extremes(steps, errors)).ravel().tolist()
+    return Mixture(
+        lead=Mean.of(steps, leads, first, unseen),
+        value=Mean.of(steps, leads + steps.summed(steps.reward), first, [*unseen, *paid]),
+        weight=Mean.of(steps, weight, counted),
+        squared_weight=Mean.of(steps, weight**2, counted),
+    )
+
+
+def beyond_carry_over(steps: Steps, ratio: np.ndarray, carry_over: int) -> list[Mean]:
+    """The policy's effects on the later rewards, and on how long users stay. A carry-over says both are 0."""
+    later = steps.shifted(steps.to_come(steps.summed(steps.reward)), carry_over + 1, 0)
+    staying = steps.to_come(np.ones(len(later)))
+    change = np.multiply.reduceat(ratio, steps.moments) - 1
+    first = steps.first[steps.moments]
+    return [Mean.of(steps, change * each, first) for each in residuals(steps, np.stack([later, staying]))]
+
+
+def residuals(steps: Steps, targets: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+    """[L, M], of a ridge regression on `before`, in which no user has a say in their own prediction."""
+    sample = np.arange(0, len(steps.moments), 1 + len(steps.moments) // ROWS_AT_ONCE)
+    centre = steps.before[sample].mean(0, float)
+    spread = steps.before[sample].std(0, float) + 1e-3
+
+    def inputs(rows: np.ndarray) -> np.ndarray:
+        """What the past says of the return shrinks as the steps run out, hence the products."""
+        known = (steps.before[rows] - centre) / spread
+        return np.hstack([np.ones((len(rows), 1)), known, known * known[:, :1]])
+
+    fold = steps.owner % FOLDS
+    weights = np.ones(len(fold)) if weights is None else weights
+    sampled = [sample[fold[sample] == each] for each in range(FOLDS)]
+    tables = [np.hstack([inputs(rows), targets.T[rows]]) * np.sqrt(weights[rows, None]) for rows in sampled]
+    own = np.stack([table.T @ table for table in tables])
+    others = own.sum(0) - own
+    width = own.shape[1] - len(targets)
+
+    def solved(ridge: float) -> np.ndarray:
+        penalty = np.full(width, ridge * weights[sample].sum())
+        penalty[:2] = 0  # the mean and its fall with the step are too plain to doubt
+        gram = others[:, :width, :width] + np.diag(penalty + 1e-6)
+        return np.linalg.solve(gram, others[:, :width, width:])
+
+    def held_out_loss(slopes: np.ndarray) -> float:
+        return np.sum(slopes * (own[:, :width, :width] @ slopes - 2 * own[:, :width, width:]))
+
+    slopes = min(map(solved, RIDGES), key=held_out_loss)
+    predicted = np.empty(targets.shape)
+    for each in range(FOLDS):
+        for rows in np.array_split(np.flatnonzero(fold == each), 1 + len(fold) // ROWS_AT_ONCE):
+            predicted[:, rows] = (inputs(rows) @ slopes[each]).T
+    return targets - predicted
+
+
+def _extremes(steps: Steps, errors: np.ndarray) -> tuple[float, float]:
+    """The largest to either side, and at least that of a step with the rarest reward."""
+    lowest, highest = np.subtract(steps.reward_range, steps.reward.mean())
+    return min(errors.min(), lowest), max(errors.max(), highest)

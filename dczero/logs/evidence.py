@@ -1,138 +1,211 @@
-"""`dczero estimate`: each policy's worth on real users, the lead over the logged policy, and a verdict."""
+"""`dczero estimate`: the largest share at which a log vouches for a policy, its lead there, and a verdict."""
 
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.stats
 
-from dczero.logs.ensemble import nested
-from dczero.logs.estimators import Steps, Worth, doubly_robust, fitted_q, importance_sampling
-from dczero.logs.findings import FEWEST_EFFECTIVE_USERS
-from dczero.logs.following import mention_unknowns
-from dczero.logs.judging import Judge
-from dczero.logs.log import Log
-from dczero.logs.overlap import was_learnt
-from dczero.logs.scores import FEWEST_USERS
-from envs.errors import InputError
+from dczero.logs.estimators import (
+    Mean,
+    Mixture,
+    Steps,
+    beyond_carry_over,
+    logged_return,
+    mixture,
+    outcomes,
+    residuals,
+)
+from dczero.logs.ratios import Ratios
 
-_TEST = scipy.stats.norm.ppf(0.975) + scipy.stats.norm.ppf(0.8)  # two-sided at 5%, with a power of 80%
+# They are tested upward, and the first that fails ends the test, so many tests risk no more than one.
+SHARES = (0.001, 0.002, 0.005, 0.01, 0.02, 0.03, 0.05, 0.07, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.65, 0.8, 1.0)
+FEWEST_EFFECTIVE_USERS = 20
+# A larger share is not tried once its weights are both uneven and worth few users. It would lead to histories
+# that the log hardly has.
+_EVEN, _AMPLE_EFFECTIVE_USERS = 0.3, 200
+_POWER = scipy.stats.norm.ppf(0.975) + scipy.stats.norm.ppf(0.8)  # of a test that is two-sided at 5%
 _CLEAR = 3.0  # standard errors
+_MISFIT = scipy.stats.norm.ppf(0.975)
+_CONTRADICTED = scipy.stats.norm.ppf(0.995)
+# The errors of two cross-fitted halves may go together, which at worst doubles the variance. Intervals that
+# are this much wider then still say `better` falsely less than 5% of the time.
+_CROSS_FITTED = 1.25
+_TOO_HIGH = 0.1  # of the mean ratio; rounded propensities are off by less
+_MOST_TIES = 0.01  # of the steps, where the propensities are estimated from the order
 
 
-def weigh_evidence(judge: Judge, log: Log, say: Callable[[str], None]) -> dict[str, Any]:
-    """`log` was read with the vocabulary of the judge's fit."""
-    mention_unknowns(log, say)
-    log, learnt = _new_users(judge, log)
-    steps, user = judge.steps(log)
-    user = np.unique(user, return_inverse=True)[1]
-    returns = np.bincount(steps["agent"].episode, steps["agent"].reward)
-    own = (returns - returns.mean()) / len(returns)
-    values = {name: fitted_q(each) for name, each in steps.items()}
-    worths = {name: doubly_robust(each, values[name]) for name, each in steps.items()}
-    support = {name: _Support(steps[name], each, user) for name, each in worths.items()}
+class Question(NamedTuple):
+    """What the user asks of a log."""
 
-    low, high = judge.env.return_bounds() if log.amount is None else (-math.inf, math.inf)
-    # A reward that no episode met may still come in three of as many episodes.
-    least = 0 if np.ptp(returns) else 3 * judge.env.spec.reward_bound / len(returns)
-    policies = {
-        name: _interval(each.value, max(support[name].reach(each.influence), least), low, high)
-        for name, each in worths.items()
-    }
-    logged = max(_reach(_variance(own, user), user.max() + 1), least)
-    policies["logged"] = _interval(returns.mean(), logged, low, high)
-    leads = {}
-    for name, each in worths.items():
-        reach = max(support[name].reach(each.influence - own), least)
-        leads[name] = _interval(each.value - returns.mean(), reach, low - high, high - low)
-    agent, lead = worths["agent"], leads["agent"]
-    # Of a user's mean return, by which an experiment would compare its two groups.
-    variance = _variance(own, user) * (user.max() + 1)
-    return {
-        "policies": policies,
-        "lead": {"mean": lead["value"], "low": lead["low"], "high": lead["high"]},
-        "verdict": support["agent"].verdict(lead),
-        "myopic_verdict": support["myopic"].verdict(leads["myopic"]),
-        "method": "doubly_robust"
-        + ", by position" * bool(log.vocabulary.positions)
-        + ", with estimated propensities" * (log.propensity is None),
-        "effective_users": support["agent"].effective_users,
-        "users_needed": _users_needed(lead["value"], variance),
-        "methods": {
-            "importance_sampling": importance_sampling(steps["agent"]).value,
-            "fitted_q": float(values["agent"].chosen[steps["agent"].step == 0].mean()),
-            "doubly_robust": agent.value,
-        },
-        "unsupported": support["agent"].lacking,
-        "log": {
-            "users": int(user.max() + 1),
-            "episodes": len(returns),
-            "learnt_users": learnt,
-            "has_propensities": log.propensity is not None,
-        },
-        "horizon": judge.env.spec.horizon,
-    }
+    share: float | None = None
+    carry_over: int | None = None
+
+    @property
+    def shares(self) -> Sequence[float]:
+        if self.share is None and self.carry_over is None:
+            return SHARES
+        return (self.share or 1.0,)
 
 
-class _Support:
-    """How much of what a policy does the log holds."""
+class Evidence(NamedTuple):
+    """For one policy, as sums over users."""
 
-    def __init__(self, steps: Steps, worth: Worth, user: np.ndarray) -> None:
-        # A step that was lost counts as if one episode had all the weight.
-        users, lost = user.max() + 1, worth.lost * len(steps.step)
-        share = (worth.weights.sum() + lost) / (np.sum(worth.weights**2) + lost * len(user))
-        self.effective_users = float(users * np.clip(share, 0, 1))
-        # Ratios have the mean 1, less the chance of the actions that the log would never take.
-        ratio = steps.ratio if steps.matched is None else steps.matched
-        error = _variance((ratio - ratio.mean()) / len(ratio), user[steps.episode]) ** 0.5
-        self.lacking = float(max(1 - ratio.mean() - _CLEAR * error, 0))
-        # A few users cannot show their own spread. What none of n did may still happen three times in n.
-        self._is_thin = self.effective_users < FEWEST_EFFECTIVE_USERS
-        unseen = max(self.lacking, worth.lost, self._is_thin * 3 / max(self.effective_users, 3))
-        self._unknown = unseen * np.ptp(steps.reward) * len(steps.step) / len(user)
-        self._worth, self._user = worth, user
+    mixtures: list[Mixture]  # at each share
+    logged: Mean
+    ratio: Mean
+    lacking: Mean
+    # How far the outcomes of an episode's steps lie above the worst that the log has, and below the best.
+    stakes: list[Mean]
+    beyond: list[Mean]  # the effects that a carry-over denies
+    misfit: Mean  # what whole slates show of the lead at a share of 1, beyond the sum over their positions
+    doubts: frozenset[str]  # sentences on why there can be no verdict
 
-    def reach(self, influence: np.ndarray) -> float:
-        """Half of a 95% interval. An action that the log lacks could pay any reward that the log has."""
-        own = _variance(self._worth.influence, self._user)
-        variance = _variance(influence, self._user) + max(self._worth.usual_variance - own, 0)
-        return _reach(variance, self.effective_users) + self._unknown
 
-    def verdict(self, lead: dict[str, float]) -> str:
-        if self._is_thin or lead["low"] <= 0 <= lead["high"]:
+def weigh(steps: Steps, ratios: Ratios, question: Question, is_estimated: bool = False) -> Evidence:
+    """`is_estimated` if the log has no propensities."""
+    first, sizes = steps.first[steps.moments], steps.summed(np.ones(len(steps.first)))
+    targets = outcomes(steps, question.carry_over)
+    # Fitted where the log did as the policy does, the baseline also makes up for errors in the propensities.
+    weights = np.maximum(steps.summed(ratios.ratio), 1e-6) if is_estimated else None
+    errors = residuals(steps, targets, weights)
+    is_brief = question.carry_over is not None
+    with np.errstate(over="ignore", invalid="ignore"):  # such weights leave no effective users
+        mixtures = [mixture(steps, ratios.ratio, share, errors, is_brief) for share in question.shares]
+    total = targets.sum(0)
+    correction = np.zeros(len(steps.first)) if ratios.exact is None else ratios.exact - ratios.ratio
+    beyond = []
+    if question.carry_over is not None:
+        beyond = beyond_carry_over(steps, ratios.ratio, question.carry_over)
+    doubts = {ratios.doubt} if ratios.doubt else set()
+    if is_estimated and len(steps.moments) < (1 - _MOST_TIES) * len(steps.first):
+        doubts.add("Rows share their times, so the order in which they were chosen is unknown.")
+    return Evidence(
+        mixtures,
+        logged=logged_return(steps),
+        ratio=Mean.of(steps, steps.summed(ratios.ratio), sizes),
+        lacking=Mean.of(steps, steps.summed(ratios.lacking), sizes),
+        stakes=[Mean.of(steps, sizes * each, first) for each in (total - total.min(), total.max() - total)],
+        beyond=beyond,
+        misfit=Mean.of(steps, steps.summed(correction) * errors.sum(0), first),
+        doubts=frozenset(doubts),
+    )
+
+
+def joined(parts: Iterable[Any]) -> Any:
+    """The `Evidence` of several sets of users together, or any of its fields."""
+    first, *others = parts
+    if isinstance(first, Mean):
+        return first.joined(joined(others)) if others else first
+    if isinstance(first, frozenset):
+        return first.union(*others)
+    fields = [joined(each) for each in zip(first, *others, strict=True)]
+    return fields if isinstance(first, list) else type(first)(*fields)
+
+
+class Trial:
+    """Draws the conclusions from one policy's evidence.
+
+    Args:
+        veto: if the evidence is of copies of the policy, each judged on the users that the other learnt from:
+            the policy's own evidence on all of them. That flatters it, so it can only refuse a verdict.
+    """
+
+    def __init__(self, evidence: Evidence, question: Question, veto: Evidence | None = None) -> None:
+        self._evidence, self._shares = evidence, list(question.shares)
+        self._veto = veto and Trial(veto, question)
+        self._inflation = _CROSS_FITTED if veto else 1.0
+        # Ratios have the mean 1, less the chance of what the log would never do.
+        excess = evidence.ratio.value - 1
+        excess = excess if abs(excess) > _CLEAR * evidence.ratio.error else 0
+        self.unsupported = float(np.clip(max(evidence.lacking.value, -excess), 0, 1))
+        self.doubts = sorted(evidence.doubts)
+        if excess > _TOO_HIGH:
+            self.doubts.append("The log takes the policy's actions more often than its propensities allow.")
+        self.is_contradicted = any(
+            abs(each.value) > _CONTRADICTED * each.error + 1e-9 for each in evidence.beyond
+        )
+        if self.is_contradicted:
+            self.doubts.append("The log contradicts the carry-over: actions act later, or make users leave.")
+        self.share = self._vouched()
+
+    def mixture(self, share: float) -> Mixture:
+        return self._evidence.mixtures[self._shares.index(share)]
+
+    def verdict(self, share: float) -> str:
+        _, low, high = self.lead(share)
+        if self.doubts or not self.mixture(share).effective_users >= FEWEST_EFFECTIVE_USERS:
             return "cannot_tell"
-        return "better" if lead["low"] > 0 else "worse"
+        verdict = "better" if low > 0 else "worse" if high < 0 else "cannot_tell"
+        return "cannot_tell" if self._veto and self._veto.verdict(share) != verdict else verdict
+
+    def lead(self, share: float) -> tuple[float, float, float]:
+        return self._with_interval(self.mixture(share).lead, share)
+
+    def value(self, share: float) -> tuple[float, float, float]:
+        return self._with_interval(self.mixture(share).value, share)
+
+    def _with_interval(self, mean: Mean, share: float) -> tuple[float, float, float]:
+        """A step at which the policy does what the log never does could lead to any outcome."""
+        low, high = mean.interval(self.mixture(share).effective_users, self._inflation)
+        loss, gain = (share * self.unsupported * each.value for each in self._evidence.stakes)
+        misfit = self._evidence.misfit
+        if abs(misfit.value) > _MISFIT * misfit.error:
+            loss += share * max(_MISFIT * misfit.error - misfit.value, 0)
+            gain += share * max(_MISFIT * misfit.error + misfit.value, 0)
+        return mean.value, low - loss, high + gain
+
+    def _vouched(self) -> float:
+        """The last share with the verdict of the first. Without one, the last that says about as much."""
+
+        def relative_width(share: float) -> float:
+            _, low, high = self.lead(share)
+            return (high - low) / share
+
+        vouched, *larger = self._shares
+        verdict, widest = self.verdict(vouched), 2 * relative_width(vouched)
+        enough = min(_AMPLE_EFFECTIVE_USERS, _EVEN * self._evidence.logged.users)
+        for share in larger:
+            is_vague = verdict == "cannot_tell" and relative_width(share) > widest
+            if self.verdict(share) != verdict or is_vague or self.mixture(share).effective_users < enough:
+                break
+            vouched = share
+        return vouched
 
 
-def _new_users(judge: Judge, log: Log) -> tuple[Log, int]:
-    """The log without the users that the fit learnt from, and their number."""
-    if (learnt := nested(judge.env.file.arrays).get("learnt")) is None:
-        raise InputError("this fit does not say which users it learnt from; run `dczero fit` and train again")
-    is_old = was_learnt(log, learnt)
-    old, log = len(np.unique(log.user[is_old])), log.rows(~is_old)
-    if (new := len(np.unique(log.user[log.predicted]))) < FEWEST_USERS:
-        lack = f"an estimate needs {FEWEST_USERS} users with the fit's responses, and the log has {new}"
-        remedy = "if those are other people, give them other ids"
-        raise InputError(lack + f" beside {old:,} that the fit learnt from; {remedy}" * bool(old))
-    return log, old
+def report(evidence: dict[str, Evidence], question: Question, vetoes: dict[str, Evidence]) -> dict[str, Any]:
+    """The estimate's keys that follow from the evidence on `agent` and `myopic`."""
+    trials = {name: Trial(each, question, vetoes.get(name)) for name, each in evidence.items()}
+    agent, myopic, logged = trials["agent"], trials["myopic"], evidence["agent"].logged
+    values = {name: trial.value(agent.share) for name, trial in trials.items()}
+    values["logged"] = logged.value, *logged.interval(logged.users)
+    lead = agent.lead(agent.share)
+    return {
+        "share": agent.share,
+        "verdict": agent.verdict(agent.share),
+        "lead": _named("mean", lead),
+        "policies": {name: _named("value", each) for name, each in values.items()},
+        "myopic_share": myopic.share,
+        "myopic_verdict": myopic.verdict(myopic.share),
+        "myopic_lead": _named("mean", myopic.lead(myopic.share)),
+        "effective_users": agent.mixture(agent.share).effective_users,
+        "users_needed": _users_needed(lead[0], logged.error**2 * logged.users),
+        "unsupported": agent.unsupported,
+        "carry_over": question.carry_over,
+        "carry_over_contradicted": agent.is_contradicted,
+        "withheld": agent.doubts,
+        "log": {"users": logged.users, "episodes": round(logged.size)},
+    }
+
+
+def _named(centre: str, interval: tuple[float, float, float]) -> dict[str, float]:
+    """JSON has no infinity."""
+    return dict(zip((centre, "low", "high"), np.nan_to_num(interval).tolist(), strict=True))
 
 
 def _users_needed(lead: float, variance: float) -> int | None:
     """In two equal groups. Each has one more, since the test must estimate the variance too."""
-    return 2 * (math.ceil(2 * variance * (_TEST / lead) ** 2) + 1) if lead and variance else None
-
-
-def _variance(influence: np.ndarray, user: np.ndarray) -> float:
-    sums = np.bincount(user, influence)
-    return float(np.var(sums, ddof=1) * len(sums))
-
-
-def _reach(variance: float, users: float) -> float:
-    return float(scipy.stats.t.ppf(0.975, max(users - 1, 1)) * variance**0.5)
-
-
-def _interval(value: float, reach: float, low: float, high: float) -> dict[str, float]:
-    middle = np.clip(value, low, high)
-    ends = np.clip([middle, middle - reach, middle + reach], low, high).tolist()
-    return dict(zip(("value", "low", "high"), ends, strict=True))
+    if not (abs(lead) > 1e-9 * math.sqrt(variance) > 0):
+        return None
+    return 2 * (math.ceil(2 * variance * (_POWER / lead) ** 2) + 1)

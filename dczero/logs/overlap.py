@@ -1,83 +1,139 @@
-"""Which users of a log a fit has learnt from. The fit keeps only short hashes of their ids and rows.
+"""Which rows of a log a fit has learnt from. The fit keeps only hashes of their users, times and contents.
 
-An id alone does not tell, since two logs may number different people alike. Nor do the rows alone: leaving
-out those that match by chance would favour the rare responses. So the rows decide for the whole log whether
-its ids mean the same people, and then the ids decide for each user.
+An id alone does not tell, since two logs may number different people alike. Nor does a row's content, which
+is its action and response: leaving out those that match by chance would favour the rare responses. So the
+contents decide for the whole log whether its rows are the fit's, and then user and time decide for each row.
 """
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from dczero.history.events import steps_of
 from dczero.logs.columns import LogColumns
 from dczero.logs.log import Log
+from dczero.logs.names import plain_id
 
-_WINDOW = 6  # rows in a mark
-_CLEAR, _ALL = 3.0, 0.98  # standard errors above chance; a share of matches that chance hardly gives
+_PROBE = 8  # the first rows of a user, which are looked for among those that the fit had
+_CLEAR = 3.0  # standard errors above chance
 
 
 def learnt_users(log: Log, columns: LogColumns) -> dict[str, np.ndarray]:
-    """`ids`, and `marks` of each one's first and last rows. Without users, `rows` has a hash of each."""
+    """What the fit keeps. Without users, `rows` has a hash of all that each row holds."""
     starts = np.flatnonzero(np.diff(log.user, prepend=-1))
-    ends = np.append(starts[1:], len(log)) - 1
-    marks = _marks(log)[np.column_stack([np.minimum(starts + _WINDOW - 1, ends), ends])]
-    ids, places = np.unique(_ids(log)[starts], return_index=True)
-    return {"ids": ids, "marks": marks[places]} | (
-        {} if columns.user or columns.slate else {"rows": np.sort(_rows(log))}
-    )
+    learnt = {
+        "users": _ids(log)[starts],
+        "lengths": np.diff(starts, append=len(log)).astype(np.int32),
+        "contents": _contents(log),
+    }
+    if log.time is not None:
+        learnt["times"] = _times(log)
+    if not (columns.user or columns.slate):
+        learnt["rows"] = np.sort(_rows(log))
+    return learnt
 
 
 def was_learnt(log: Log, learnt: Mapping[str, np.ndarray]) -> np.ndarray:
-    """[N]. `log` was read with the fit's vocabulary."""
-    place = pd.Index(learnt["ids"]).get_indexer(_ids(log))
-    if (is_known := place >= 0).any():
-        marks, (users, user) = _marks(log)[is_known], np.unique(place[is_known], return_inverse=True)
-        own, others = (
-            np.mean(np.bincount(user, (learnt["marks"][owner[user]] == marks[:, None]).any(1)) > 0)
-            for owner in (users, np.roll(users, 1))
-        )
-        if own >= _ALL or own - others > _CLEAR * np.sqrt(
-            (own * (1 - own) + others * (1 - others)) / len(users)
-        ):
-            return is_known
+    """[N]: the fitted rows, and their users' earlier ones. `log` was read with the fit's vocabulary."""
+    if "users" not in learnt:
+        # A fit of format 2 knows only its users, as they were spelt.
+        ids = pd.Series(log.users, dtype=object)
+        spellings = [pd.util.hash_array(each.to_numpy()) for each in (ids, ids.str.lower(), ids.str.upper())]
+        found: Any = np.isin(np.array(spellings).astype(np.uint32), learnt["ids"])[:, log.user].any(axis=0)
+    else:
+        found = _by_time(log, learnt)
+        found = found if found.any() else _by_order(log, learnt)
     if "rows" in learnt:
-        # The ids were row numbers, which another export changes. Rows that seldom repeat identify themselves.
-        rows = pd.Series(_rows(log))
-        copies = np.searchsorted(learnt["rows"], rows, "right") - np.searchsorted(learnt["rows"], rows)
-        matches, repeating = (
-            rows.groupby(rows).cumcount().to_numpy() < copies,
-            rows.duplicated(keep=False).mean(),
-        )
-        if matches.sum() > 2 * repeating * min(len(rows), len(learnt["rows"])):
-            return matches
-    return np.zeros(len(log), bool)
+        found = found | _by_rarity(log, learnt["rows"])
+    return pd.Series(found).iloc[::-1].groupby(log.user[::-1]).cummax().to_numpy()[::-1]
+
+
+def _by_time(log: Log, learnt: Mapping[str, np.ndarray]) -> np.ndarray:
+    nothing = np.zeros(len(log), bool)
+    if log.time is None or "times" not in learnt:
+        return nothing
+    times = _times(log)
+    is_known = pd.Series(times).isin(learnt["times"]).to_numpy()
+    fitted = learnt["times"] + learnt["contents"]
+    contents = _contents(log)[is_known]
+
+    def agrees(contents: np.ndarray) -> np.ndarray:
+        return pd.Series(times[is_known] + contents).isin(fitted).groupby(times[is_known]).any().to_numpy()
+
+    shuffled = np.random.default_rng(0).permutation(contents)
+    return is_known if _are_copies(agrees(contents), agrees(shuffled)) else nothing
+
+
+def _by_order(log: Log, learnt: Mapping[str, np.ndarray]) -> np.ndarray:
+    """Without the same times, a known user's first rows are the fitted ones if they read alike."""
+    starts = np.flatnonzero(np.diff(log.user, prepend=-1))
+    lengths = np.diff(starts, append=len(log))
+    fitted = np.split(learnt["contents"], np.cumsum(learnt["lengths"])[:-1])
+    by_id = dict(zip(learnt["users"].tolist(), fitted, strict=True))
+    ids = _ids(log)[starts].tolist()
+    known = [place for place, each in enumerate(ids) if each in by_id]
+    contents = _contents(log).tobytes()
+    old = [by_id[ids[place]].tobytes() for place in known]
+    new = [contents[starts[place] : starts[place] + lengths[place]] for place in known]
+
+    def reach(old: bytes, new: bytes) -> int:
+        """How many of the new rows may be fitted or earlier ones; 0 if the two do not overlap."""
+        size = min(_PROBE, len(old), len(new))
+        if new[:size] in old:
+            return len(old)
+        return new.find(old[:size]) + len(old) if old[:size] in new else 0
+
+    own = np.array(list(map(reach, old, new)), int)
+    by_chance = np.array(list(map(reach, old[1:] + old[:1], new)), int)
+    counts = np.zeros(len(starts), int)
+    if _are_copies(own > 0, by_chance > 0):
+        counts[known] = np.maximum(own, list(map(len, old)))
+    return np.arange(len(log)) < (starts + counts).repeat(lengths)
+
+
+def _by_rarity(log: Log, fitted: np.ndarray) -> np.ndarray:
+    """The ids were row numbers, which another export changes. Rows that seldom repeat identify themselves."""
+    rows = pd.Series(_rows(log))
+    copies = np.searchsorted(fitted, rows, "right") - np.searchsorted(fitted, rows)
+    matches = rows.groupby(rows).cumcount().to_numpy() < copies
+    by_chance = rows.duplicated(keep=False).mean() * min(len(rows), len(fitted))
+    return matches if matches.sum() > 2 * by_chance else np.zeros(len(log), bool)
+
+
+def _are_copies(agrees: np.ndarray, by_chance: np.ndarray) -> bool:
+    """Users have habits, so new rows agree with old ones more than by chance. Copies do so far more."""
+    if agrees.all():
+        return len(agrees) > 0
+    error = np.sqrt((agrees.var() + by_chance.var()) / len(agrees))
+    return bool(agrees.mean() - by_chance.mean() > max((1 - by_chance.mean()) / 2, _CLEAR * error))
 
 
 def _ids(log: Log) -> np.ndarray:
-    return pd.util.hash_array(log.users).astype(np.uint32)[log.user]
+    return pd.util.hash_array(np.array([plain_id(each) for each in log.users], object))[log.user]
 
 
-def _marks(log: Log) -> np.ndarray:
-    """[N], of each row together with those just before it in its episode."""
-    contents, steps = _contents(log), steps_of(log.events.first)
-    window = {lag: np.roll(contents, lag) * (steps >= lag) for lag in range(_WINDOW)}
-    return _hashed(window).astype(np.uint16)
-
-
-def _rows(log: Log) -> np.ndarray:
-    exact = {name: part for name in ("time", "amount") if (part := getattr(log, name)) is not None}
-    return _hashed({"content": _contents(log)} | exact).astype(np.uint32)
+def _times(log: Log) -> np.ndarray:
+    """[N], of the user and the time. Where the times start anew, each episode's are told apart."""
+    assert log.time is not None
+    episode = pd.Series(np.cumsum(log.events.first))
+    turn = episode.groupby([log.user, log.time]).rank("dense")
+    return _hashed([_ids(log), log.time.astype(float), turn.to_numpy()])
 
 
 def _contents(log: Log) -> np.ndarray:
-    events = log.events
-    inputs = [] if events.covariates is None else events.covariates.view(np.uint16).T
-    return _hashed(
-        dict(enumerate([events.action.astype(np.int64), events.response.astype(np.int64), *inputs]))
+    return _hashed([log.events.action.astype(np.int64), log.events.response.astype(np.int64)]).astype(
+        np.uint8
     )
 
 
-def _hashed(columns: Mapping) -> np.ndarray:
-    return pd.util.hash_pandas_object(pd.DataFrame(columns), index=False).to_numpy()
+def _rows(log: Log) -> np.ndarray:
+    events = log.events
+    inputs = [] if events.covariates is None else events.covariates.view(np.uint16).T
+    content = _hashed([events.action.astype(np.int64), events.response.astype(np.int64), *inputs])
+    exact = [part for part in (log.time, log.amount) if part is not None]
+    return _hashed([content, *exact]).astype(np.uint32)
+
+
+def _hashed(columns: list[np.ndarray]) -> np.ndarray:
+    return pd.util.hash_pandas_object(pd.DataFrame(dict(enumerate(columns))), index=False).to_numpy()

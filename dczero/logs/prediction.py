@@ -9,7 +9,7 @@ import numpy as np
 import scipy.stats
 from jax import Array
 
-from dczero.intervals import Estimate
+from dczero.intervals import Estimate, paired_leads
 from dczero.logs.ensemble import Past
 from dczero.logs.simulator import SHORTLIST, FitEnv
 from dczero.play import Rollout
@@ -63,7 +63,7 @@ def predict_returns(
     result["strays"] = {name: strays / steps for name, (_, (strays, steps)) in played.items()}
     result["unknowns"] = list(env.description.unknowns)
     if agent:
-        leads = {name: played["agent"][0] - played[name][0] for name in env.references()}
+        leads = {name: paired_leads(played["agent"][0], played[name][0]) for name in env.references()}
         errors = {name: _MISJUDGED * abs(each.mean()) for name, each in leads.items()}
         result |= _summary("leads", "lead_intervals", leads, errors, low - high, high - low)
         if (strays := result["strays"]["agent"]) > MOST_STRAYING:

@@ -1,24 +1,28 @@
 """An agent that was trained in a fit, on trial in the environment that the log came from."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from dczero.agent import Agent, Choice
-from dczero.logs.collection import chance_of, ids_of
+from dczero.agent import Choice
+from dczero.logs.collection import ids_of
+from dczero.logs.ensemble import Past
 from dczero.logs.features import near_one
+from dczero.logs.following import Follower
 from dczero.logs.names import find_names
 from dczero.logs.simulator import FitEnv
-from dczero.rollout import Actor
+from dczero.rollout import Actor, Choose
 from envs.dcmdp import Environment, Observation, State
 from envs.errors import InputError
 
 
-def actor_from_fit(env: Environment, fit: FitEnv, agent: Agent, weights: Any) -> Actor:
-    """It sees what a log would hold, matched by id."""
+def actor_from_fit(env: Environment, fit: FitEnv, advised: Follower) -> Actor:
+    """The policy of `advice.following`. It sees what a log would hold, matched by id."""
     (own_actions, own_responses), (actions, responses) = (
         [list(map(str, each)) for each in ids_of(side)[:2]] for side in (fit, env)
     )
@@ -42,23 +46,31 @@ def actor_from_fit(env: Environment, fit: FitEnv, agent: Agent, weights: Any) ->
         inward(responses, own_responses, counts.sum(0)),
     )
 
-    items, features = fit.view(fit.first_past()).action_features, _features(env, fit)
+    features = _features(env, fit)
 
-    def shown(state: State, uses: Array) -> Observation:
-        past = last_actions[state.last_action], last_contexts[state.last_context], state.step
-        available = uses < fit.limits if np.isfinite(fit.limits).any() else None
-        return Observation(
-            features(env.observe(state).shared), None, None, *past, available, items, state.last_reward
+    def shown(state: State, past: Past) -> tuple[Past, Observation]:
+        past = fit.seeing(past, features(env.observe(state).shared))
+        seen = fit.view(past)._replace(
+            last_action=last_actions[state.last_action],
+            last_context=last_contexts[state.last_context],
+            step=state.step,
+            last_reward=state.last_reward,
         )
+        every = jnp.ones(fit.spec.num_actions, bool)
+        return past, seen._replace(available=every) if seen.available is None else seen
 
-    def choose(carry: tuple[Any, Array], state: State, key: Array) -> tuple[Choice, Any]:
-        memory, uses = carry
-        choice, memory = agent.act(weights, memory, shown(state, uses), key, jnp.bool_(False))
-        outer = Choice(jnp.array(outward)[choice.action], extras=chance_of(choice))
-        return outer, (memory, uses.at[choice.action].add(1))
+    def choose(carry: tuple[Any, Past], state: State, key: Array) -> tuple[Choice, Any]:
+        memory, past = carry
+        later = fit.after(past, last_actions[state.last_action], last_contexts[state.last_context])
+        past, seen = shown(state, jax.tree.map(functools.partial(jnp.where, state.step > 0), later, past))
+        choice, memory = advised.act(memory, past, seen, key)
+        return Choice(jnp.array(outward)[choice.action], extras=choice.extras["propensity"]), (memory, past)
 
-    unused = jnp.zeros(len(outward))
-    return lambda first: (choose, (agent.first_memory(weights, shown(first, unused)), unused))
+    def begin(first: State) -> tuple[Choose, Any]:
+        past, seen = shown(first, fit.first_past())
+        return choose, (advised.first_memory(past, seen), past)
+
+    return begin
 
 
 def _features(env: Environment, fit: FitEnv) -> Callable[[Array], Array]:

@@ -19,7 +19,7 @@ from dczero.config.env import EnvConfig
 from dczero.config.loading import load_config
 from dczero.config.train import TrainConfig
 from dczero.host.rollout import Batch, simulator_seed
-from dczero.intervals import mean_interval
+from dczero.intervals import mean_interval, paired_leads
 from dczero.logs.prediction import predict_returns
 from dczero.play import Rollout, episode_return
 from dczero.programs import at_full_precision
@@ -87,7 +87,7 @@ def compare(
     result: dict[str, Any] = {"episodes": len(references["random"]), "returns": _means(returns)}
     result["intervals"] = {name: return_interval(env, values) for name, values in returns.items()}
     if agent:
-        leads = {name: returns["agent"] - values for name, values in references.items()}
+        leads = {name: paired_leads(returns["agent"], values) for name, values in references.items()}
         result["leads"] = _means(leads)
         result["lead_intervals"] = {
             name: return_interval(env, values, True) for name, values in leads.items()

@@ -1,33 +1,45 @@
-"""`dczero.estimate`: a policy's worth on the real users of a log."""
+"""`dczero.estimate`, and the estimates and advice of a run that was trained in a fit."""
 
 import copy
+import dataclasses
 import functools
+import json
+import numbers
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from jax import Array
 
 from dczero.agent import Choice
 from dczero.config.loading import read_config, validate, with_overrides
 from dczero.config.train import TrainConfig
 from dczero.history.events import take
-from dczero.logs.ensemble import Past
-from dczero.logs.evidence import weigh_evidence
+from dczero.logs.advice import Plan, advise, best_supported
+from dczero.logs.columns import MOST_CARRY_OVER
+from dczero.logs.ensemble import Past, named_arrays, nested
+from dczero.logs.estimate import Candidate, Estimate, estimate_on
+from dczero.logs.evidence import Question
 from dczero.logs.following import Follower, Turn
-from dczero.logs.judging import InPython, Judge
-from dczero.logs.reading import Source, read_log
+from dczero.logs.log import Log
+from dczero.logs.reading import Source, read_log_parts
 from dczero.logs.simulator import FitEnv
+from dczero.runs import run_folder
+from dczero.runs.building import agent_maker, build_trainer
 from dczero.runs.comparison import Policy, checked_choice
 from dczero.runs.env_building import build_env
 from dczero.runs.env_source import load_source
+from dczero.runs.estimate_file import PAGE, keep_estimate, kept_estimate, kept_imitation
+from dczero.runs.folder import write_whole
 from dczero.runs.terminal import say
 from envs.dcmdp import Environment, Observation
 from envs.errors import InputError
+from envs.user_code import UserCode
 
 COLUMN_FLAGS = (
     "user",
@@ -41,6 +53,7 @@ COLUMN_FLAGS = (
     "time_format",
     "blank",
 )
+MOST_RETRAINED_STEPS = 200_000  # a longer training is not repeated for cross-fitting
 
 
 def estimate(
@@ -50,6 +63,9 @@ def estimate(
     *,
     memory: Any = None,
     jit: bool = True,
+    share: float | None = None,
+    carry_over: int | None = None,
+    is_learnt: bool = False,
     **columns: str | None,
 ) -> dict[str, Any]:
     """What `dczero estimate --json` prints, with the policy in the place of the agent.
@@ -60,6 +76,9 @@ def estimate(
         env: a fit as an environment, such as `run.env`; its `env.*` keys as a dict; or a config's path.
         memory: what the policy starts each episode with, or a function from the first observation to that.
         jit: whether the policy is a pure JAX function.
+        share: the share of the steps at which the policy is followed; by default the largest that holds.
+        carry_over: your statement that an action changes only its own reward and so many later ones.
+        is_learnt: whether you made the policy from the fit or its log. Those rows are then left out.
         columns: the command's flags, such as `propensity`, where they differ from the fit's.
     """
     if isinstance(env, Mapping | str | os.PathLike):
@@ -68,13 +87,19 @@ def estimate(
         env = build_env(config, load_source(config))
     if not isinstance(env, FitEnv):
         raise InputError("an estimate needs a fit as its environment, such as that of a run with env.fit")
+    question = checked_question(share, carry_over)
+
+    def judged(candidate: Candidate) -> dict[str, Any]:
+        return _estimate(candidate, env, log, question, columns).report
+
     if isinstance(policy, str):
         if policy not in env.references():
             raise InputError(f"the fit has no policy {policy[:40]!r}; it has {', '.join(env.references())}")
-        return estimate_with(Follower.of_reference(env, policy), env, log, columns)
+        reference = functools.partial(Follower.of_reference, name=policy)
+        return judged(Candidate(reference(env), policy != "random", reference))
     first_memory = memory if callable(memory) else lambda seen: copy.deepcopy(memory)
     if not jit:
-        return estimate_with(functools.partial(_ask_in_python, policy, first_memory), env, log, columns)
+        return judged(Candidate(functools.partial(_ask_in_python, policy, first_memory), is_learnt))
 
     def act(memory: Any, past: Past, seen: Observation, key: Array) -> tuple[Choice, Any]:
         if env.spec.slate_size > 1:
@@ -83,24 +108,112 @@ def estimate(
         probs, memory = _chances(policy(memory, seen, key), env.spec.num_actions)
         return Choice(jax.random.categorical(jax.random.fold_in(key, 1), jnp.log(probs)), probs), memory
 
-    follower = Follower(lambda past, seen: jax.tree.map(jnp.asarray, first_memory(seen)), act)
+    follower = Follower(
+        lambda past, seen: jax.tree.map(jnp.asarray, first_memory(seen)), act, knows_horizon=False
+    )
     try:
-        return estimate_with(follower, env, log, columns)
+        return judged(Candidate(follower, is_learnt))
     except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
         raise InputError(
             "the policy cannot be compiled by JAX; pass jit=False to call it from Python"
         ) from error
 
 
-def estimate_with(
-    policy: Follower | InPython, env: FitEnv, source: Source, flags: Mapping[str, str | None]
-) -> dict[str, Any]:
-    for name in flags.keys() - set(COLUMN_FLAGS):
-        raise InputError(f"an estimate takes no `{name}`; it takes {', '.join(COLUMN_FLAGS)}")
-    fit = env.description
-    log = read_log(source, fit.columns.but_for(flags), say, vocabulary=fit.vocabulary)
+def checked_question(share: float | None, carry_over: int | None) -> Question:
+    if share is not None and not (isinstance(share, numbers.Real) and 0 < share <= 1):
+        raise InputError(f"the share must be above 0 and at most 1, such as 0.1, got {share!r}")
+    if carry_over is not None and carry_over not in range(MOST_CARRY_OVER + 1):
+        raise InputError(f"the carry-over must be 0 to {MOST_CARRY_OVER} steps, got {carry_over!r}")
+    return Question(share and float(share), carry_over and int(carry_over))
+
+
+@dataclasses.dataclass(frozen=True)
+class FittedRun:
+    """One seed of a run that was trained in a fit."""
+
+    folder: Path | None  # None if the run was moved to another environment, of which its files say nothing
+    config: TrainConfig
+    steps: int
+    env: FitEnv
+    agent: Follower
+    agent_code: Callable[[], UserCode | None]
+
+    def estimate(self, log: Source, question: Question, flags: Mapping[str, str | None]) -> dict[str, Any]:
+        """The folder keeps it, for later advice."""
+        from dczero.figures.estimate import estimate_page
+
+        # Inherited weights may have learnt from any user.
+        is_repeatable = self.steps <= MOST_RETRAINED_STEPS and self.config.start_from is None
+        candidate = Candidate(self.agent, True, self._retrained if is_repeatable else None)
+        result, imitation = _estimate(candidate, self.env, log, question, flags)
+        if predicted := self._predicted():
+            low, high = predicted["lead_intervals"]["logged"]
+            result["predicted"] = {"mean": predicted["leads"]["logged"], "low": low, "high": high}
+        if self.folder:
+            with jax.default_matmul_precision("highest"):
+                weights = named_arrays(imitation() or {})
+            keep_estimate(self.folder, result, weights, self.config.seeds[0], self.steps)
+            write_whole(self.folder / PAGE, estimate_page(result))
+        return result
+
+    def advise(
+        self, log: Source, policy: str | None, top: int | None, flags: Mapping[str, str | None]
+    ) -> pd.DataFrame:
+        if top is not None and not (isinstance(top, numbers.Integral) and top >= 1):
+            raise InputError(f"top must be a whole number of at least 1, got {top!r}")
+        plan = self.plan(policy)
+        parts = _parts(self.env, log, {**flags, "propensity": ""}, has_questions=True)
+        table = pd.concat(
+            [advise(plan, self.agent, self.env, each, say, top) for each in parts], ignore_index=True
+        )
+        predicted = self._predicted() if plan.policy == "agent" else None
+        for sentence in predicted["unknowns"] if predicted else self.env.description.unknowns:
+            say(f"warning: {sentence}")
+        table.attrs["advice"] = plan.in_words()
+        return table
+
+    def plan(self, policy: str | None) -> Plan:
+        """That of the named policy, or else what the evidence allows."""
+        if policy in ("agent", "myopic"):
+            return Plan(policy, 1.0, "you named it")
+        if policy not in (None, "logged"):
+            raise InputError(f"the policy must be agent, myopic or logged, got {policy!r}")
+        kept = kept_estimate(self.folder, self.config.seeds[0], self.steps) if self.folder else None
+        plan = best_supported(self._predicted(), kept)
+        if policy == "logged":
+            plan = plan._replace(policy="logged", share=0.0, reason="you named it")
+        imitation = kept_imitation(self.folder, kept) if self.folder else {}
+        return plan._replace(imitation=nested(imitation) if imitation else None)
+
+    def _predicted(self) -> dict[str, Any] | None:
+        results = self.folder and run_folder.read_file(self.folder, run_folder.RESULTS)
+        return json.loads(results or "{}").get("predicted")
+
+    def _retrained(self, env: FitEnv) -> Follower:
+        trainer = build_trainer(self.config, env, agent_maker(env, self.agent_code()), learns=True)
+        learnt = trainer.init()
+        iteration = steps = 0
+        while steps < self.steps:
+            learnt, measures = trainer.iterate(learnt, iteration)
+            iteration += 1
+            steps += int(measures["train_steps"][0])
+        return Follower.of_agent(trainer.agent, take(learnt.weights, 0))
+
+
+def _estimate(
+    candidate: Candidate, env: FitEnv, log: Source, question: Question, flags: Mapping[str, str | None]
+) -> Estimate:
     with jax.default_matmul_precision("highest"):
-        return weigh_evidence(Judge(env, policy), log, say)
+        return estimate_on(_parts(env, log, flags), env, candidate, question, say)
+
+
+def _parts(
+    env: FitEnv, log: Source, flags: Mapping[str, str | None], has_questions: bool = False
+) -> Iterator[Log]:
+    for name in flags.keys() - set(COLUMN_FLAGS):
+        raise InputError(f"there is no keyword `{name}`; those for columns are {', '.join(COLUMN_FLAGS)}")
+    fit = env.description
+    return read_log_parts(log, fit.columns.but_for(flags), say, fit.vocabulary, has_questions)
 
 
 def _chances(result: Any, actions: int, numpy: Any = jnp) -> tuple[Any, Any]:
@@ -120,27 +233,34 @@ def _chances(result: Any, actions: int, numpy: Any = jnp) -> tuple[Any, Any]:
 def _ask_in_python(
     policy: Policy, first_memory: Callable[[Observation], Any], env: FitEnv, turns: Turn
 ) -> np.ndarray:
+    """As `Walk` asks a policy that JAX can compile."""
     actions, random = np.arange(env.spec.num_actions), np.random.default_rng(0)
     found = np.zeros((len(turns.action), 1 + env.spec.slate_size), np.float32)
+    items: Any = env.file.arrays.get("items")
     for row in range(len(found)):
         turn = take(turns, row)
         if turn.event.first:
             uses = np.zeros(len(actions))
-        if turn.is_shown:
-            shared = np.zeros(0) if turn.event.covariates is None else turn.event.covariates
-            fields = {"shared": shared.astype(np.float32), "action_features": env.file.arrays.get("items")}
-            seen = Observation(**fields | turn.seen | {"available": uses < env.limits})
-            if seen.step == 0:
-                memory = first_memory(seen)
-            key = jax.random.key(turn.draw)
+        shared: Any = (
+            np.zeros(0, np.float32) if turn.event.covariates is None else np.float32(turn.event.covariates)
+        )
+        available: Any = uses < env.limits
+        seen = Observation(shared, action_features=items, **turn.seen)
+        seen = seen._replace(available=available | ~available.any())
+        if seen.step == 0:
+            memory = first_memory(seen)
+        if turn.event.gap > 0:
+            remembered, at_moment, key = copy.deepcopy(memory), seen, jax.random.key(turn.draw)
+        if turn.is_asked:
+            asked = copy.deepcopy(remembered), at_moment._replace(shared=shared), key
             if env.spec.slate_size > 1:
-                found[row, 1:] = checked_choice(env.spec, policy, copy.deepcopy(memory), seen, key)[0]
+                found[row, 1:] = checked_choice(env.spec, policy, *asked)[0]
             else:
-                probs = _chances(policy(copy.deepcopy(memory), seen, key), len(actions), np)[0]
+                probs = _chances(policy(*asked), len(actions), np)[0]
                 found[row] = probs[turn.action], np.argmax(np.cumsum(probs) > random.random() * probs.sum())
+        if turn.is_shown:
             taken = np.isin(actions, turn.action)
-            memory = policy(
-                memory, seen._replace(available=taken | (taken.sum() < env.spec.slate_size)), key
-            )[1]
+            shown = seen._replace(available=taken | (taken.sum() < env.spec.slate_size))
+            memory = policy(memory, shown, jax.random.key(turn.draw))[1]
         uses += np.isin(actions, turn.event.action)
     return found

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from dczero.logs.columns import ROLES, LogColumns
+from dczero.logs.ratios import refuse_unseen_positions
 from dczero.logs.reading import Source, read_log
 from dczero.runs import fit_folder
 from dczero.runs.folder import check_folder, claim_folder, store_together
@@ -63,6 +64,7 @@ def fit(
     if user is None:
         say(f"without --user, each {'slate' if slate else 'row'} is a user, and has no history")
     whole = read_log(log, columns, say, [str(each) for each in imposed], items=items)
+    refuse_unseen_positions(whole)
     held_out = None if test is None else read_log(test, columns, say, vocabulary=whole.vocabulary)
 
     import jax

@@ -40,7 +40,7 @@ from dczero.runs.env_source import (
     kept_source,
     named_after,
 )
-from dczero.runs.estimating import estimate_with
+from dczero.runs.estimating import FittedRun, checked_question
 from dczero.runs.export_file import export_platforms, write_export
 from dczero.runs.launch import Launch, train_config
 from dczero.runs.metrics import Callback, checked_callbacks
@@ -127,6 +127,7 @@ class Run:
         )
         self._info_mask_only = run_folder.upgrade(self.folder).began_before_release_4()
         self._env, self._trainer = _built or self._build(env)
+        self._trained_in = self._env
         self._make = self._maker(self._env)
         self._told = told_spec(self._env)
         self._searching: dict[int, Trainer] = {}
@@ -221,13 +222,37 @@ class Run:
         references = reference_returns(self._env, episodes, Stream.TESTING, seed)
         return dict(zip(self.config.seeds, measures["return"], strict=True)), references
 
-    def estimate(self, log: Source, seed: int | None = None, **columns: str | None) -> dict[str, Any]:
-        """What `dczero estimate --json` prints, for one of the run's seeds. The keywords are its flags."""
+    def estimate(
+        self,
+        log: Source,
+        seed: int | None = None,
+        *,
+        share: float | None = None,
+        carry_over: int | None = None,
+        **columns: str | None,
+    ) -> dict[str, Any]:
+        """`dczero estimate`, for one of the run's seeds: what `--json` prints. The keywords are its flags."""
+        return self._in_fit(seed).estimate(log, checked_question(share, carry_over), columns)
+
+    def advise(
+        self,
+        log: Source,
+        seed: int | None = None,
+        *,
+        policy: str | None = None,
+        top: int | None = None,
+        **columns: str | None,
+    ) -> pd.DataFrame:
+        """The table that `dczero advise` writes. The keywords are its flags."""
+        return self._in_fit(seed).advise(log, policy, top, columns)
+
+    def _in_fit(self, seed: int | None) -> FittedRun:
         if not isinstance(self._env, FitEnv) or self.config.agent.is_oracle:
-            raise InputError("an estimate needs a run that was trained with env.fit, and is no oracle")
-        return estimate_with(
-            Follower.of_agent(self._trainer.agent, self._weights_of(seed)), self._env, log, columns
-        )
+            raise InputError("this needs a run that was trained with env.fit, and is no oracle")
+        agent = Follower.of_agent(self._trainer.agent, self._weights_of(seed))
+        config = self.config.model_copy(update={"seeds": [self.config.seeds[0] if seed is None else seed]})
+        folder = self.folder if self._env is self._trained_in else None
+        return FittedRun(folder, config, self.steps, self._env, agent, self._agent_code)
 
     def player(self, seed: int | None = None) -> Player:
         """The agent that one of the run's seeds trained; by default the first."""

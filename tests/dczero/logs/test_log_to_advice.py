@@ -1,6 +1,7 @@
 """Runs the tutorial as it stands, and goes on from what it leaves. All fits here share compiled programs."""
 
 import contextlib
+import itertools
 import json
 import re
 import shlex
@@ -18,7 +19,7 @@ import dczero
 import dczero.gym
 from dczero.cli.main import main
 from dczero.history.events import Events, Rows, take
-from dczero.logs.advice import advise
+from dczero.logs.advice import Plan, advise
 from dczero.logs.columns import LogColumns
 from dczero.logs.ensemble import Ensemble
 from dczero.logs.following import Follower
@@ -32,10 +33,18 @@ from dczero.runs.folder import claim_folder
 from dczero.wording import spelled
 
 TUTORIAL = Path(__file__).parents[3] / "docs" / "tutorials" / "your-logs.md"
-COMMANDS = [shlex.split(line)[1:] for line in re.findall(r"^dczero .*", TUTORIAL.read_text(), re.MULTILINE)]
+_ONCE, _WEEKLY = (
+    re.findall(rf"^{indent}dczero (.*)", TUTORIAL.read_text(), re.MULTILINE) for indent in ("", "  ")
+)
+COMMANDS = [shlex.split(line) for line in _ONCE]
+WEEKS = [shlex.split(line.replace("$week", week)) for week in "1234" for line in _WEEKLY]
 (TRAIN,) = [command for command in COMMANDS if command[0] == "train"]
 # The references of the true task, from `dczero references`.
 MYOPIC, BEST = 8.88, 15.12
+WHOLE = Plan("agent", 1.0, "")
+
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -79,11 +88,25 @@ def test_the_policy_pays_in_the_true_task_as_predicted():
     low, high = predicted["intervals"]["agent"]
     assert (true - MYOPIC) / (BEST - MYOPIC) > 0.8 and low < true < high < low + 5
     estimated = json.loads(Path("pupils_run/estimate.json").read_text())
-    agent, myopic = (estimated["policies"][name] for name in ("agent", "myopic"))
-    assert agent["low"] < true < agent["high"] and estimated["verdict"] == "cannot_tell"
-    assert myopic["low"] < MYOPIC < myopic["high"] and estimated["myopic_verdict"] == "better"
+    assert estimated["verdict"] == estimated["myopic_verdict"] == "better" and 0.1 <= estimated["share"] < 1
+    assert estimated["predicted"]["mean"] == predicted["leads"]["logged"]
     logged = pd.read_csv("pupils.csv").groupby("user").reward.sum().mean()
     assert predicted["intervals"]["logged"][0] < logged < predicted["intervals"]["logged"][1]
+
+
+def test_each_week_earns_what_the_last_promised_and_vouches_for_more():
+    shutil.copytree("pupils_run", "weekly_run")
+    estimates = [json.loads(Path("pupils_run/estimate.json").read_text())]
+    for command in WEEKS:
+        assert main([part.replace("pupils_run", "weekly_run") for part in command]) == 0
+        if command[0] == "estimate":
+            estimates.append(json.loads(Path("weekly_run/estimate.json").read_text()))
+    for before, after in itertools.pairwise(estimates):
+        promised, earned = before["policies"]["agent"], after["policies"]["logged"]
+        assert promised["low"] - 0.2 < earned["value"] < promised["high"] + 0.2
+        left = (1 - before["share"]) * before["logged_shares"]["logged"]
+        assert after["logged_shares"]["logged"] == pytest.approx(left, abs=0.01)
+    assert estimates[-1]["share"] > estimates[0]["share"] and earned["value"] > 10
 
 
 def test_advice_is_what_the_agent_would_do_and_needs_no_fit():
@@ -122,7 +145,11 @@ def test_an_agent_that_remembers_its_own_choices_is_shown_the_logs():
     rows = {"u": [*"aaabbbbbbbbcc"], "e": [0] * 12 + [1], "a": [*"0210000021011"], "r": [0, 1] * 6 + [0]}
     columns, env = LogColumns("u", "a", "r", episode="e"), FitEnv(fit, {"0": 1}, horizon=6)
     log = read_log(pd.DataFrame(rows), columns, print, vocabulary=fit.description.vocabulary)
-    assert advise(Follower.of_agent(Echo(None), None), env, log, print).action.tolist() == ["2", "1", "0"]
+    assert advise(WHOLE, Follower.of_agent(Echo(None), None), env, log, print).action.tolist() == [
+        "2",
+        "1",
+        "0",
+    ]
 
     class Total(Echo):
         """Takes the sum of all its rewards, modulo 3."""
@@ -133,7 +160,7 @@ def test_an_agent_that_remembers_its_own_choices_is_shown_the_logs():
     # The second user has more rows than the horizon, and one of them has an action that the fit lacks.
     rows["a"][4] = "new"
     log, said = read_log(pd.DataFrame(rows), columns, print, vocabulary=fit.description.vocabulary), []
-    assert advise(Follower.of_agent(Total(None), None), env, log, said.append).action.tolist() == [
+    assert advise(WHOLE, Follower.of_agent(Total(None), None), env, log, said.append).action.tolist() == [
         "2",
         "1",
         "1",

@@ -5,6 +5,7 @@ import json
 import shlex
 from pathlib import Path
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,6 +13,7 @@ import scipy.special
 
 import dczero
 from dczero.cli.main import main
+from dczero.logs.findings import limits
 from dczero.logs.simulator import FitEnv
 from dczero.runs.fit_folder import load_fit
 from envs import InputError
@@ -22,11 +24,11 @@ QUALITY = np.array([-1, -1, -0.5, -0.5, 0, 0, 0.5, 0.5, 1.0])
 NAMES = np.array([*"abcdefgh", "<b>new"])
 
 
-def shop(seed, users, choose=None):
+def shop(seed, users, choose=None, steps=STEPS):
     """Users leave more readily the more items they have turned down."""
     random, rows = np.random.default_rng(seed), []
     away, refused, present = random.integers(2, size=users), np.zeros(users), np.ones(users, bool)
-    for step in range(STEPS):
+    for step in range(steps):
         item = choose(away) if choose else random.integers(LOGGED_ITEMS, size=users)
         buys = random.random(users) < scipy.special.expit(-1.5 + 2 * (item % 2 == away) + QUALITY[item])
         columns = {"user": seed * 10**6 + np.arange(users), "step": step, "item": NAMES[item]}
@@ -69,40 +71,85 @@ def test_the_simulator_predicts_a_policy_that_keeps_users_from_leaving():
     assert low < true_worth(lambda away: 6 + away) < high < low + 8
 
 
-def test_a_policy_of_ones_own_gets_its_true_worth_on_the_users_that_the_fit_never_saw():
+def test_a_policy_of_ones_own_gets_its_true_worth_from_every_user():
     env = {"env.fit": "fit", "env.reward": "response"}
     found = dczero.estimate(suited, env, "<i>all.csv")
-    assert found["log"]["learnt_users"] == 2400 and found["log"]["users"] == 4600
-    for name, choose in ("agent", lambda away: 6 + away), ("logged", None):
+    assert found["log"]["learnt_users"] == 0 and found["log"]["users"] == 7000
+    assert found["verdict"] == "better" and 0.2 < found["share"] < 1
+    random = np.random.default_rng(5)
+
+    def mixture(away):
+        is_followed = random.random(len(away)) < found["share"]
+        return np.where(is_followed, 6 + away, random.integers(LOGGED_ITEMS, size=len(away)))
+
+    for name, choose in ("agent", mixture), ("logged", None):
         value, low, high = found["policies"][name].values()
-        # Three standard errors.
-        assert abs(value - true_worth(choose)) < 0.75 * (high - low) < 3
-    assert found["verdict"] == "better" and found["effective_users"] < 1000
+        assert abs(value - true_worth(choose)) < 0.75 * (high - low) < 5  # three standard errors
     # The usual formula for two groups, at 5% and a power of 80%.
     variance = shop(9, 100_000).groupby("user").spent.sum().var()
-    assert found["users_needed"] == pytest.approx(4 * 7.85 * variance / found["lead"]["mean"] ** 2 + 3, abs=3)
+    assert found["users_needed"] == pytest.approx(
+        4 * 7.85 * variance / found["lead"]["mean"] ** 2 + 3, rel=0.1
+    )
+    (feature,) = (each for each in found["policy"]["features"] if each["explained"] > 0.9)
+    assert [(each["value"], each["action"]) for each in feature["groups"]] == [("away", "h"), ("home", "g")]
+    assert {each["action"] for each in found["policy"]["actions"] if each["share"]} == {"g", "h"}
 
-    few = shop(2, 150)
-    in_python = dczero.estimate(suited, env, few, jit=False)
-    assert in_python["lead"] == pytest.approx(dczero.estimate(suited, env, few)["lead"], rel=1e-3)
-    assert in_python["verdict"] == "cannot_tell"
 
-    # Two or three of these users were shown what the policy shows, which is too few to narrow anything down.
-    handful = dczero.estimate(suited, env, shop(2, 20))
-    assert handful["effective_users"] < 5 and handful["myopic_verdict"] == "cannot_tell"
-    assert handful["policies"]["agent"]["high"] - handful["policies"]["agent"]["low"] > 15 * STEPS
+def test_whole_episodes_count_and_a_moment_shares_one_history_in_python_too():
+    def switching(memory, seen, key):
+        return (memory + seen.last_context + seen.step) % LOGGED_ITEMS, memory + 1
+
+    env, log = {"env.fit": "fit", "env.reward": "response", "env.horizon": 2}, shop(2, 60, steps=6)
+    log["step"] = log.step // 2
+    compiled, in_python = (
+        dczero.estimate(switching, env, log, memory=0, share=0.3, jit=jit) for jit in (True, False)
+    )
+    assert (
+        in_python["lead"] == pytest.approx(compiled["lead"], rel=1e-3) and compiled["log"]["tied_rows"] > 50
+    )
+    assert compiled["policies"]["logged"]["value"] == pytest.approx(log.spent.sum() / 60, rel=0.05)
+    assert compiled["share"] == 0.3 and compiled["horizon"] > 4
 
 
 def test_a_policy_that_the_log_never_follows_cannot_be_told_even_without_propensities():
     found = dczero.estimate(
         lambda memory, seen, key: (8, memory), dczero.Run("run").env, shop(2, 1000), propensity=""
     )
-    assert found["verdict"] == "cannot_tell" and found["unsupported"] == 1 and "estimated" in found["method"]
+    assert found["verdict"] == "cannot_tell" and found["unsupported"] == 1
+    assert any("no hidden cause" in line for line in limits(found))
 
 
-def test_the_fits_own_users_are_no_evidence():
+def test_the_fitted_rows_are_no_evidence_for_a_learnt_policy_but_their_users_later_rows_are():
+    env, old = {"env.fit": "fit", "env.reward": "response"}, shop(0, 3000)
     with pytest.raises(InputError, match="that the fit learnt from"):
-        dczero.estimate("random", dczero.Run("run").env, shop(0, 3000).query("user % 5 > 0"))
+        dczero.estimate(suited, env, old.query("user % 5 > 0"), is_learnt=True)
+    later = shop(4, 3000).assign(user=lambda table: table.user % 10**6, step=lambda table: table.step + 10)
+    found = dczero.estimate(suited, env, pd.concat([old, later]), is_learnt=True)["log"]
+    assert found["users"] == 3000 and found["learnt_rows"] == len(old.query("user % 5 > 0"))
+
+
+@pytest.mark.parametrize("question", [{"share": 0}, {"share": 20}, {"share": "all"}, {"carry_over": -1}])
+def test_a_question_that_makes_no_sense_is_refused(question):
+    with pytest.raises(InputError, match="must be"):
+        dczero.estimate("random", {"env.fit": "fit", "env.reward": "response"}, "old.csv", **question)
+
+
+def test_an_export_takes_raw_features_and_acts_as_the_advice_does():
+    run = dczero.Run("run")
+    run.export("policy.npz")
+    file = np.load("policy.npz")
+    memory, seen = (
+        {name.partition(".")[2]: file[name].repeat(3, axis=0) for name in file if name.startswith(f"{kind}.")}
+        for kind in ("memory", "observation")
+    )
+    assert file["format_version"] == 2 and not {"shared", "action_features"} & seen.keys()
+    seen["last_action"][:] = seen["last_context"][:] = -1
+    seen["available"][:] = True
+    seen["feature.segment"][:] = [0, 1, 2]
+    actions = jax.export.deserialize(bytearray(file["program"])).call(memory, seen)[1]
+    now = pd.DataFrame({"user": [1, 2], "step": 0, "item": "", "spent": "", "segment": ["away", "home"]})
+    advised = run.advise(now, policy="agent").action.tolist()
+    assert file["actions"][actions[:2]].tolist() == advised and len(set(advised)) == 2 and actions[2] == -1
 
 
 def test_the_agent_keeps_to_the_limit():
@@ -135,6 +182,55 @@ def test_the_command_gives_a_verdict_and_a_page_and_advice_follows_it(capsys):
     pages = Path("run/estimate.html").read_text(), Path("fit/report.html").read_text()
     assert "&lt;i&gt;new.csv" in pages[0] and "&lt;b&gt;new" in pages[1]
     assert not any(text in page for page in pages for text in ("<i>", "<b>", "http:", "https:"))
-    new[:20].to_csv("some.csv", index=False)
-    assert main(["advise", "run", "some.csv", "--out", "some_next.csv"]) == 0
-    assert "on the real users" in capsys.readouterr().out
+
+    # The estimate's log is of another policy than the fit's, which is the one that the advice must stay near.
+    chances, random = np.array([9, 1, 1, 1, 1, 1, 1, 1]) / 16, np.random.default_rng(0)
+    other = shop(5, 6000, lambda away: random.choice(LOGGED_ITEMS, len(away), p=chances))
+    other["chance"] = np.where(other.item == "a", chances[0], chances[1])
+    run = dczero.Run("run")
+    found = run.estimate(other, share=0.2)
+    advice = run.advise(shop(6, 3000, steps=1))
+    is_logged = advice.policy == "logged"
+    assert found["verdict"] == "better" and found["logged_shares"] is None
+    assert is_logged.mean() == pytest.approx(0.8, abs=0.03)
+    assert np.mean(advice.action[is_logged] == "a") == pytest.approx(chances[0], abs=0.05)
+    # True propensities weigh each action's rows up to the whole.
+    weights = (1 / advice.propensity).groupby(advice.action).sum()[list("abcdefg")] / len(advice)
+    np.testing.assert_allclose(weights, 1, atol=0.3)
+    Path("run/estimate.npz").write_bytes(b"cut")
+    with pytest.raises(InputError, match="damaged"):
+        run.advise(other[:10])
+
+
+def visitors(seed, count):
+    """One row a user. `A` suits those from 40 on, `B` the others, and no minor is ever offered `wine`."""
+    random = np.random.default_rng(seed)
+    age = random.integers(10, 70, count)
+    offers = 2 + (age >= 18)
+    offer = np.array(["A", "B", "wine"])[random.integers(offers)]
+    clicks = random.random(count) < np.where(offer == np.where(age >= 40, "A", "B"), 0.7, 0.1)
+    columns = {"user": seed * 10**6 + np.arange(count), "age": age, "noise": random.normal(size=count)}
+    return pd.DataFrame(columns | {"offer": offer, "click": 1 * clicks, "chance": 1 / offers})
+
+
+@pytest.fixture(scope="module")
+def by_age(fitted):
+    columns = {"user": "user", "action": "offer", "response": "click", "propensity": "chance"}
+    dczero.fit(visitors(0, 1000), **columns, features="age,noise", out="ages")
+    return dczero.train("default", {"env.fit": "ages", "env.reward": "response", "steps": 1200}, out="by_age")
+
+
+@pytest.mark.slow
+def test_after_a_fit_of_one_row_a_user_the_advice_goes_by_features_and_keeps_the_logs_rules(by_age):
+    later = visitors(1, 4000)
+    for log in later, later.assign(offer="", click=""):
+        own, logged = (by_age.advise(log, policy=name).action for name in ("agent", "logged"))
+        assert np.mean(own == np.where(later.age >= 40, "A", "B")) > 0.85
+        assert "wine" not in set(logged[later.age < 18])
+        assert np.mean(logged[later.age >= 18] == "wine") == pytest.approx(1 / 3, abs=0.06)
+
+
+@pytest.mark.slow
+def test_a_small_trial_gets_a_verdict_from_all_its_users(by_age):
+    found = by_age.estimate(visitors(0, 1000))
+    assert found["log"]["is_cross_fitted"] and found["log"]["users"] == 1000 and found["verdict"] == "better"
