@@ -6,11 +6,11 @@ from typing import Literal, get_args, get_origin
 
 from pydantic_core import to_jsonable_python
 
-from dczero.config.env import EnvConfig
-from dczero.config.loading import fields
-from dczero.config.regret import RegretConfig
-from dczero.config.section import Section, is_section
-from dczero.config.train import TrainConfig
+from dczero.core.section import Section, is_section
+from dczero.experiments.regret.config import RegretConfig
+from dczero.runs.config.env import EnvConfig
+from dczero.runs.config.loading import fields
+from dczero.runs.config.train import TrainConfig
 
 INTRODUCTION = """# Config keys
 

@@ -3,13 +3,13 @@
 import numpy as np
 import scipy.stats
 
+from dczero.core.intervals import contrast
 from dczero.experiments.results.statistics import (
     Entry,
     episode_names,
     interquartile_mean,
     probability_of_improvement,
 )
-from dczero.intervals import contrast
 
 REPEATS, EPISODES, LEAD = 1000, 32, 0.5
 LEVELS = -1.5, -0.5, 0.5, 1.5  # of the tasks; their interquartile mean is 0

@@ -19,7 +19,7 @@ import pandas as pd
 from known_logs import KINDS, Kind
 
 import dczero
-from dczero.agent import Choice
+from dczero.core.agent import Choice
 from dczero.logs.collection import collect, logging_reference
 from dczero.logs.columns import LogColumns
 from dczero.logs.estimators import Steps

@@ -5,26 +5,17 @@ import graphlib
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-# A module may import those of its own layer and of the layers before it. The last name that fits decides.
+# A module may import those of its own layer and of the layers before it.
 LAYERS = [
-    ["envs"],
-    ["tabular"],
-    ["dczero.config", "dczero.intervals", "dczero.wording", "dczero.tabular_models"],
-    ["dczero.scans"],
-    ["dczero.trajectory", "dczero.agent", "dczero.slate", "dczero.layers"],
-    ["dczero.templates", "dczero.programs"],
-    ["dczero.rollout", "dczero.trainer"],
-    ["dczero.host"],
-    ["dczero.play"],
-    ["dczero.history"],
-    ["dczero.agents"],
-    ["dczero.config.train", "dczero.config.loading", "dczero.config.grid"],
-    ["dczero.config.tune"],
-    ["dczero.logs"],
-    ["dczero.figures"],
-    ["dczero.runs", "dczero.legacy"],
-    ["dczero.experiments", "dczero.gym"],
-    ["dczero.cli", "dczero.__main__"],
+    ("envs",),
+    ("tabular",),
+    ("dczero.nets",),
+    ("dczero.core",),
+    ("dczero.agents",),
+    ("dczero.logs",),
+    ("dczero.runs", "dczero.legacy"),
+    ("dczero.experiments", "dczero.gym"),
+    ("dczero.cli", "dczero.__main__"),
 ]
 
 
@@ -53,9 +44,7 @@ IMPORTS = imports_by_module()
 
 
 def layer(module):
-    *_, place = [
-        n for n, names in enumerate(LAYERS) if any(f"{module}.".startswith(f"{name}.") for name in names)
-    ]
+    (place,) = [place for place, packages in enumerate(LAYERS) if module.startswith(packages)]
     return place
 
 
@@ -76,6 +65,13 @@ def test_no_import_goes_round_in_a_circle():
 def test_ppo_uses_exported_names_alone_and_figures_know_no_agent():
     assert IMPORTS["dczero.agents.ppo"] == {"dczero", "envs"}
     drawing = {
-        name for module, names in IMPORTS.items() if module.startswith("dczero.figures") for name in names
+        name
+        for module, names in IMPORTS.items()
+        if module.startswith("dczero.runs.figures")
+        for name in names
     }
-    assert not [name for name in drawing if name.startswith(("dczero.agent", "dczero.trainer"))]
+    assert not [
+        name
+        for name in drawing
+        if name.startswith(("dczero.agents", "dczero.core.agent", "dczero.core.trainer"))
+    ]

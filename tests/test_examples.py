@@ -10,8 +10,8 @@ import scipy.special
 
 import tabular
 from dczero.cli.main import main
-from dczero.figures.inspection import Inspection, coverage, probability_band
-from dczero.rollout import Stream, stream_key
+from dczero.core.rollout import Stream, stream_key
+from dczero.runs.figures.inspection import Inspection, coverage, probability_band
 from dczero.runs.inspection import inspect_episodes
 from envs import InputError, check_contract
 from envs.dcmdp import episode_keys

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 import pydantic
 from pydantic import Field
 
-from dczero.config.section import Count, Options, Section, Share
+from dczero.core.section import Count, Options, Section, Share
 from envs.documents import key_name
 
 MUZEROS = "dczero", "muzero", "hist_muzero", "gru_muzero", "hybrid"

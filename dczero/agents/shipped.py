@@ -5,20 +5,20 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
-from dczero.agent import Agent
 from dczero.agents.config import AGENTS
 from dczero.agents.default.agent import DefaultAgent
 from dczero.agents.default.config import DefaultConfig
 from dczero.agents.default.model import Fit
-from dczero.agents.muzero.agent import MuZeroAgent
-from dczero.agents.muzero.baselines import GruMuZero, HistMuZero, MuZero
-from dczero.agents.muzero.dczero import DCZero, Hybrid
-from dczero.agents.muzero.model import LatentModel
+from dczero.agents.paper.agent import MuZeroAgent
+from dczero.agents.paper.baselines import GruMuZero, HistMuZero, MuZero
+from dczero.agents.paper.dczero import DCZero, Hybrid
+from dczero.agents.paper.model import LatentModel
 from dczero.agents.ppo import PPO
 from dczero.agents.slates.agent import SlateAgent
 from dczero.agents.slates.slateq import SlateQ
-from dczero.config.section import as_keywords
-from dczero.templates import SPEC_NUMBERS, Template, spec_identity
+from dczero.core.agent import Agent
+from dczero.core.section import as_keywords
+from dczero.core.templates import SPEC_NUMBERS, Template, spec_identity
 from envs.dcmdp import Spec
 from envs.errors import InputError
 

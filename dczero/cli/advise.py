@@ -6,7 +6,7 @@ import sys
 
 from dczero.cli import arguments
 from dczero.cli.fitted_run import add_fitted_run, column_flags, fitted_config
-from dczero.wording import counted
+from dczero.core.wording import counted
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -2,9 +2,9 @@
 
 import argparse
 
-from dczero.config.env import EnvConfig
-from dczero.config.loading import apply_overrides, validate
-from dczero.config.section import Section
+from dczero.core.section import Section
+from dczero.runs.config.env import EnvConfig
+from dczero.runs.config.loading import apply_overrides, validate
 
 
 class _Checked(Section):

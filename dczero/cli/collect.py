@@ -6,15 +6,15 @@ import sys
 from typing import TYPE_CHECKING
 
 from dczero.cli import arguments
-from dczero.config.loading import load_config
-from dczero.config.train import TrainConfig
+from dczero.core.wording import counted, spelled
 from dczero.logs.columns import MAX_ROWS
+from dczero.runs.config.loading import load_config
+from dczero.runs.config.train import TrainConfig
 from dczero.runs.terminal import print_json, progress, say
-from dczero.wording import counted, spelled
 from envs.errors import InputError
 
 if TYPE_CHECKING:
-    from dczero.rollout import Actor
+    from dczero.core.rollout import Actor
     from envs.dcmdp import Environment
 
 _COLUMNS = "user", "step", "action", "response", "reward"
@@ -96,10 +96,10 @@ def _actor(env: "Environment", policy: str, explore: float, run_seed: int | None
 
     import jax.numpy as jnp
 
+    from dczero.core.rollout import agent_actor
     from dczero.logs.advice import following
     from dczero.logs.simulator import FitEnv
     from dczero.logs.trial import actor_from_fit
-    from dczero.rollout import agent_actor
     from dczero.runs.trained import Run
 
     trained = Run(folder)

@@ -3,8 +3,8 @@
 import math
 from typing import Any
 
+from dczero.core.wording import counted, spelled
 from dczero.runs.terminal import print_json, print_table
-from dczero.wording import counted, spelled
 
 
 def print_comparison(result: dict[str, Any], as_json: bool) -> None:

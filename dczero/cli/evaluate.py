@@ -6,8 +6,8 @@ import sys
 
 from dczero.cli import arguments
 from dczero.cli.comparison_table import print_comparison
-from dczero.config.loading import changed_keys, parse_override, with_values
 from dczero.runs import run_folder
+from dczero.runs.config.loading import changed_keys, parse_override, with_values
 from dczero.runs.terminal import progress, say
 from envs.errors import InputError
 

@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 
 from dczero.cli import arguments
-from dczero.config.train import TrainConfig
 from dczero.runs import run_folder
+from dczero.runs.config.train import TrainConfig
 from envs.errors import InputError
 
 _ROLES = "user", "action", "response", "episode", "time", "slate", "position"

@@ -6,8 +6,8 @@ import sys
 
 from dczero.cli import arguments
 from dczero.cli.comparison_table import print_comparison
-from dczero.config.loading import load_config
-from dczero.config.train import TrainConfig
+from dczero.runs.config.loading import load_config
+from dczero.runs.config.train import TrainConfig
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -5,13 +5,13 @@ from typing import Any
 
 from dczero.cli.arguments import add_config, add_json, add_out, out_folder
 from dczero.cli.cells import add_cell_arguments, print_cells
-from dczero.config.loading import load_config
-from dczero.config.regret import RegretConfig
+from dczero.core.wording import counted
+from dczero.experiments.regret.config import RegretConfig
 from dczero.experiments.regret.sizing import check_size
 from dczero.experiments.runner import survey
+from dczero.runs.config.loading import load_config
+from dczero.runs.tabular_models import build_model
 from dczero.runs.terminal import print_json, print_table, say
-from dczero.tabular_models import build_model
-from dczero.wording import counted
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -3,11 +3,11 @@
 import argparse
 
 from dczero.cli.arguments import add_json
-from dczero.config.env import EnvConfig
-from dczero.config.loading import apply_overrides, validate
-from dczero.config.section import Section
+from dczero.core.section import Section
+from dczero.runs.config.env import EnvConfig
+from dczero.runs.config.loading import apply_overrides, validate
+from dczero.runs.tabular_models import solve
 from dczero.runs.terminal import print_json, print_table
-from dczero.tabular_models import solve
 from envs.errors import InputError
 
 MAX_RADIUS = 1e30

@@ -7,10 +7,10 @@ import sys
 
 from dczero.cli import arguments
 from dczero.cli.cells import add_cell_arguments, print_cells
-from dczero.config.grid import load_grid
+from dczero.core.wording import counted
+from dczero.experiments.grid import load_grid
 from dczero.experiments.runner import survey
 from dczero.runs.terminal import say
-from dczero.wording import counted
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

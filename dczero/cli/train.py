@@ -6,7 +6,7 @@ import sys
 
 from dczero.cli import arguments
 from dczero.cli.comparison_table import print_comparison
-from dczero.config.loading import parse_overrides
+from dczero.runs.config.loading import parse_overrides
 from dczero.runs.launch import Launch, train_config
 from dczero.runs.terminal import say
 

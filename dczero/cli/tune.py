@@ -9,11 +9,11 @@ import sys
 
 from dczero.cli import arguments
 from dczero.cli.cells import add_cell_arguments, print_cells
-from dczero.config.grid import refuse_unread_overrides
-from dczero.config.tune import load_tuning
+from dczero.core.wording import spelled
+from dczero.experiments.grid import refuse_unread_overrides
 from dczero.experiments.runner import survey
+from dczero.experiments.tune.config import load_tuning
 from dczero.runs.terminal import print_json, print_table, say
-from dczero.wording import spelled
 from envs.errors import InputError
 
 MAX_TRIALS = 1000

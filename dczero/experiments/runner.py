@@ -11,9 +11,9 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any, Literal, NoReturn
 
+from dczero.core.wording import counted
 from dczero.runs.folder import InUse, hold_lock
 from dczero.runs.terminal import Diverged, Stopped, say
-from dczero.wording import counted
 from envs.errors import InputError
 
 Status = Literal["waiting", "started", "finished", "failed"]

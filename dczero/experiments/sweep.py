@@ -10,18 +10,24 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from dczero.config.grid import Point, distinct_points, load_grid, refuse_unread_overrides, written_settings
-from dczero.config.loading import dump_document, with_values
-from dczero.config.regret import RegretConfig
-from dczero.config.train import TrainConfig
+from dczero.core.wording import counted
+from dczero.experiments.grid import (
+    Point,
+    distinct_points,
+    load_grid,
+    refuse_unread_overrides,
+    written_settings,
+)
+from dczero.experiments.regret.config import RegretConfig
 from dczero.experiments.regret.experiment import RegretExperiment
 from dczero.experiments.runner import STOP_SIGNALS, Cell, CellState, Status, raise_failure, run_cells, survey
 from dczero.runs import run_folder
+from dczero.runs.config.loading import dump_document, with_values
+from dczero.runs.config.train import TrainConfig
 from dczero.runs.env_source import source_for_run
 from dczero.runs.folder import Damaged, check_folder, claim_folder, folder_kind
 from dczero.runs.launch import Launch
 from dczero.runs.terminal import Stopped, say
-from dczero.wording import counted
 from envs.errors import InputError
 
 KIND = "sweep"

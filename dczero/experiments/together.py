@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, cast
 
-from dczero.config.grid import Point
-from dczero.config.regret import RegretConfig
-from dczero.config.train import TrainConfig
+from dczero.core.programs import Company
+from dczero.experiments.grid import Point
+from dczero.experiments.regret.config import RegretConfig
 from dczero.experiments.runner import CellState
 from dczero.experiments.sweep import SweepCell, run_sweep
-from dczero.programs import Company
+from dczero.runs.config.train import TrainConfig
 from dczero.runs.launch import Launch
 from dczero.runs.training_run import run_training
 from envs.errors import InputError

@@ -4,10 +4,10 @@ from typing import Any
 
 import gymnasium
 
-from dczero.config.env import EnvConfig
-from dczero.config.loading import validate
 from dczero.gym.env import GymEnv, GymVectorEnv
 from dczero.gym.simulator import Recipe
+from dczero.runs.config.env import EnvConfig
+from dczero.runs.config.loading import validate
 from dczero.runs.env_source import load_source
 from envs.errors import InputError
 from envs.generators import GENERATORS

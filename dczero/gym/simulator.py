@@ -16,9 +16,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from dczero.config.env import EnvConfig
-from dczero.programs import at_full_precision
+from dczero.core.programs import at_full_precision
 from dczero.runs import env_source
+from dczero.runs.config.env import EnvConfig
 from dczero.runs.env_building import build_env
 from envs.dcmdp import Environment, Observation, Spec, State, as_arrays
 from envs.errors import InputError, suggestion

@@ -9,13 +9,13 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from dczero.config.train import TrainConfig
 from dczero.legacy import configs, experiments
+from dczero.runs.config.train import TrainConfig
 
 if TYPE_CHECKING:
-    from dczero.agent import Agent
+    from dczero.core.agent import Agent
+    from dczero.core.trainer import Learnt, Trainer
     from dczero.runs.named_arrays import Arrays, Contents
-    from dczero.trainer import Learnt, Trainer
     from envs.dcmdp import Spec
 
     MakeAgent = Callable[[TrainConfig, Spec], Agent]

@@ -12,18 +12,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dczero.agent import Agent
 from dczero.agents.default import learning
 from dczero.agents.default.agent import DefaultAgent
 from dczero.agents.ppo import PPO
-from dczero.config.train import AGENTS, TrainConfig
+from dczero.core.agent import Agent
+from dczero.core.trainer import Learnt, Trainer
 from dczero.legacy.configs import began_by
 from dczero.legacy.forecaster.agent import Forecaster
 from dczero.legacy.without_reward import WithoutReward
+from dczero.nets.slate import Slate
+from dczero.runs.config.train import AGENTS, TrainConfig
 from dczero.runs.named_arrays import Arrays, name_leaves
 from dczero.runs.terminal import say
-from dczero.slate import Slate
-from dczero.trainer import Learnt, Trainer
 from envs.dcmdp import Observation, Spec
 from envs.errors import InputError
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from dczero.config.loading import flatten, validate, with_values
-from dczero.config.train import TrainConfig
+from dczero.runs.config.loading import flatten, validate, with_values
+from dczero.runs.config.train import TrainConfig
 from dczero.runs.folder import Damaged, is_recorded, marker_if_any, read_marker
-from dczero.tabular_models import build_model
+from dczero.runs.tabular_models import build_model
 from envs.documents import parse_document
 
 # A run keeps its own value of these unless a command sets them. Add any key whose default changes.

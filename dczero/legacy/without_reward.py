@@ -6,8 +6,8 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from dczero.agent import Agent, Choice
-from dczero.trajectory import Trajectory
+from dczero.core.agent import Agent, Choice
+from dczero.core.trajectory import Trajectory
 from envs.dcmdp import Observation
 
 

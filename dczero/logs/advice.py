@@ -12,14 +12,14 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
-from dczero.agent import Choice
-from dczero.history.events import Events, take
-from dczero.history.rung import Weights
+from dczero.core.agent import Choice
 from dczero.logs.collection import chance_of
 from dczero.logs.ensemble import Past
 from dczero.logs.findings import percent
 from dczero.logs.following import Follower, Turn, Walk, mention_unknowns, only, turns_of
 from dczero.logs.log import Log
+from dczero.logs.models.events import Events, take
+from dczero.logs.models.rung import Weights
 from dczero.logs.simulator import FitEnv
 from dczero.logs.slates import by_slate
 from envs.dcmdp import Observation

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from dczero.wording import counted, decimals
+from dczero.core.wording import counted, decimals
 
 SCOPES = {"item": "the same item", "group": "another item of its group", "anything": "anything else"}
 _VERDICTS = {

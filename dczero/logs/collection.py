@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
-from dczero.agent import Choice
-from dczero.history.events import take
+from dczero.core.agent import Choice
+from dczero.core.play import Rollout
+from dczero.core.rollout import Actor, Choose, Trace
+from dczero.core.trajectory import Trajectory
 from dczero.logs.features import MOST_INPUTS
+from dczero.logs.models.events import take
 from dczero.logs.simulator import FitEnv
-from dczero.play import Rollout
-from dczero.rollout import Actor, Choose, Trace
-from dczero.slate import item_vectors, read_slate
-from dczero.trajectory import Trajectory
+from dczero.nets.slate import item_vectors, read_slate
 from envs.dcmdp import Environment, State, random_action
 from envs.tracing import reached_outputs
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from dczero.wording import counted, spelled
+from dczero.core.wording import counted, spelled
 
 Report = dict[str, Any]
 Effect = dict[str, Any]  # a row of `action_effects`

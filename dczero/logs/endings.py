@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dczero.history.events import Rows, take
-from dczero.history.hazard import find_drivers, fit_hazard, hazard, logged_uses
-from dczero.history.rung import Weights
-from dczero.history.tally import Tally
 from dczero.logs.log import Log
+from dczero.logs.models.events import Rows, take
+from dczero.logs.models.hazard import find_drivers, fit_hazard, hazard, logged_uses
+from dczero.logs.models.rung import Weights
+from dczero.logs.models.tally import Tally
 from dczero.logs.scores import mean_per_row
 
 LONGEST_HORIZON = 1000

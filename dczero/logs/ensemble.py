@@ -8,14 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from dczero.history.events import Events, Rows
-from dczero.history.hazard import counted_uses, hazard
-from dczero.history.imitation import Imitation
-from dczero.history.logistic import Logistic
-from dczero.history.neural import Gru, Network
-from dczero.history.rung import LastStep, NoHistory, Rung, Traces, Weights
-from dczero.history.tally import Counts, Tally
 from dczero.logs.fit_file import FitFile, Vocabulary
+from dczero.logs.models.events import Events, Rows
+from dczero.logs.models.hazard import counted_uses, hazard
+from dczero.logs.models.imitation import Imitation
+from dczero.logs.models.logistic import Logistic
+from dczero.logs.models.neural import Gru, Network
+from dczero.logs.models.rung import LastStep, NoHistory, Rung, Traces, Weights
+from dczero.logs.models.tally import Counts, Tally
 
 RUNGS: dict[str, type[Rung]] = {
     "no_history": NoHistory,

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dczero.history.rung import Weights
 from dczero.logs.chances import refuse_late_features
 from dczero.logs.description import describe_policy
 from dczero.logs.ensemble import nested
@@ -17,6 +16,7 @@ from dczero.logs.fit_file import FitFile
 from dczero.logs.following import Follower, is_step, mention_unknowns
 from dczero.logs.judging import POLICIES, InPython, Judge, Judged, imitate
 from dczero.logs.log import Log
+from dczero.logs.models.rung import Weights
 from dczero.logs.overlap import was_learnt
 from dczero.logs.ratios import refuse_unseen_positions
 from dczero.logs.scores import FEWEST_USERS

@@ -19,7 +19,7 @@ import numpy as np
 import pandas as pd
 import scipy.stats
 
-from dczero.intervals import RISK
+from dczero.core.intervals import RISK
 
 FOLDS = 5
 RIDGES = 1e-4, 1e-2, 1.0, 100.0  # for each row; the folds choose one

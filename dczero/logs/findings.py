@@ -3,8 +3,8 @@
 import itertools
 from typing import Any
 
+from dczero.core.wording import counted, spelled
 from dczero.logs.evidence import FEWEST_EFFECTIVE_USERS
-from dczero.wording import counted, spelled
 
 _VERDICTS = {
     "better": "{} is better than the logged policy",

@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
-from dczero.agent import Agent, Choice
-from dczero.history.events import CHUNK_ROWS, Events, at_start_of_moment, in_chunks, take
+from dczero.core.agent import Agent, Choice
 from dczero.logs.ensemble import Past
 from dczero.logs.log import Log
+from dczero.logs.models.events import CHUNK_ROWS, Events, at_start_of_moment, in_chunks, take
 from dczero.logs.simulator import FitEnv
 from envs.dcmdp import Observation
 

@@ -12,13 +12,13 @@ import scipy.signal
 import scipy.stats
 from jax import Array
 
-from dczero.agent import Choice
-from dczero.history.events import Rows, steps_of, take
-from dczero.history.rung import Weights
+from dczero.core.agent import Choice
 from dczero.logs.ensemble import Past
 from dczero.logs.estimators import Steps
 from dczero.logs.following import Follower, Turn, Walk, is_step, turns_of
 from dczero.logs.log import Log
+from dczero.logs.models.events import Rows, steps_of, take
+from dczero.logs.models.rung import Weights
 from dczero.logs.ratios import Ratios, single_ratios, slate_ratios
 from dczero.logs.simulator import FitEnv
 from dczero.logs.slates import by_slate

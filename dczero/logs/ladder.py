@@ -10,11 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from dczero.history.events import Rows, take
-from dczero.history.imitation import Imitation
-from dczero.history.logistic import estimate_alpha
-from dczero.history.rung import TrainingData, Weights, row_losses
-from dczero.history.tally import Tally
+from dczero.core.programs import at_full_precision
 from dczero.logs.columns import LogColumns
 from dczero.logs.coverage import unknowns
 from dczero.logs.endings import fit_leaving
@@ -22,12 +18,16 @@ from dczero.logs.ensemble import BASES, RUNGS, Ensemble, named_arrays, tally_for
 from dczero.logs.fit_file import Description, FitFile
 from dczero.logs.ids import class_means
 from dczero.logs.log import Log
+from dczero.logs.models.events import Rows, take
+from dczero.logs.models.imitation import Imitation
+from dczero.logs.models.logistic import estimate_alpha
+from dczero.logs.models.rung import TrainingData, Weights, row_losses
+from dczero.logs.models.tally import Tally
 from dczero.logs.order import shortest_window, study_order
 from dczero.logs.overlap import learnt_users
 from dczero.logs.replay import check_simulator
 from dczero.logs.scores import calibration, mean_per_row, score, split_users, users_differ
 from dczero.logs.shown import position_effects
-from dczero.programs import at_full_precision
 
 STAGES = ("counting", "α", *RUNGS, "the order", "the ensemble", "the logged policy", "the simulator")
 MEMBERS, NEURAL_MEMBERS = 8, 5

@@ -6,8 +6,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from dczero.history.events import Events, steps_of, take
 from dczero.logs.fit_file import Vocabulary
+from dczero.logs.models.events import Events, steps_of, take
 
 
 @dataclasses.dataclass(frozen=True)

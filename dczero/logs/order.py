@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from dczero.history.events import Events, Rows, moment_starts, steps_of, take
-from dczero.history.regression import Regression, Whitened
-from dczero.history.rung import Traces, id_terms
-from dczero.history.tally import Tally
-from dczero.intervals import mean_of
+from dczero.core.intervals import mean_of
 from dczero.logs.log import Log
+from dczero.logs.models.events import Events, Rows, moment_starts, steps_of, take
+from dczero.logs.models.regression import Regression, Whitened
+from dczero.logs.models.rung import Traces, id_terms
+from dczero.logs.models.tally import Tally
 from dczero.logs.scores import mean_per_row
 from dczero.logs.shown import study_shown
 from dczero.logs.shuffling import LEVEL, OWN_PRECISIONS, find_trend, own_terms, part_of, shuffled

@@ -9,13 +9,13 @@ import numpy as np
 import scipy.stats
 from jax import Array
 
-from dczero.intervals import Estimate, paired_leads
+from dczero.core.intervals import Estimate, paired_leads
+from dczero.core.play import Rollout
+from dczero.core.rollout import Actor, Trace, agent_actor, reference_actor
+from dczero.core.trainer import Trainer
+from dczero.core.trajectory import Trajectory
 from dczero.logs.ensemble import Past
 from dczero.logs.simulator import SHORTLIST, FitEnv
-from dczero.play import Rollout
-from dczero.rollout import Actor, Trace, agent_actor, reference_actor
-from dczero.trainer import Trainer
-from dczero.trajectory import Trajectory
 from envs.dcmdp import Environment
 
 MOST_STRAYING = 0.1  # of an agent's steps, beyond which its predicted return is a guess

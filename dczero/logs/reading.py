@@ -10,7 +10,6 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import pandas as pd
 
-from dczero.history.events import Events, take
 from dczero.logs.columns import MAX_ACTIONS, MAX_PAIRS, MAX_RESPONSES, LogColumns
 from dczero.logs.features import Items, category_hashes, encoded, find_features, read_items
 from dczero.logs.fit_file import Vocabulary
@@ -26,6 +25,7 @@ from dczero.logs.ids import (
     read_responses,
 )
 from dczero.logs.log import Log
+from dczero.logs.models.events import Events, take
 from dczero.logs.names import find_names, no_such_name, plain_id, plain_name
 from dczero.logs.parts import Files, Table, sampled_table, table_parts
 from dczero.logs.sequence import in_sequence

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from dczero.history.events import Events, at_start_of_moment, in_chunks, steps_of
 from dczero.logs.ensemble import Ensemble
 from dczero.logs.log import Log
+from dczero.logs.models.events import Events, at_start_of_moment, in_chunks, steps_of
 from dczero.logs.scores import mean_per_row
 
 _MOST_ROWS, _STRETCHES, _RESPONSES_SHOWN = 50_000, 8, 4

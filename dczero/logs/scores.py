@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 import scipy.stats
 
-from dczero.history.rung import row_losses
-from dczero.intervals import Estimate
+from dczero.core.intervals import Estimate
 from dczero.logs.log import Log
+from dczero.logs.models.rung import row_losses
 from envs.errors import InputError
 
 _BINS, _FEWEST_ROWS = 10, 10

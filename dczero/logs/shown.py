@@ -11,12 +11,12 @@ import numpy as np
 import scipy.special
 import scipy.stats
 
-from dczero.history.events import moment_starts, sums_before
-from dczero.history.regression import ByResponse, Regression, Table, Whitened
-from dczero.history.rung import id_terms
-from dczero.history.tally import Tally
-from dczero.intervals import Estimate, mean_of
+from dczero.core.intervals import Estimate, mean_of
 from dczero.logs.log import Log
+from dczero.logs.models.events import moment_starts, sums_before
+from dczero.logs.models.regression import ByResponse, Regression, Table, Whitened
+from dczero.logs.models.rung import id_terms
+from dczero.logs.models.tally import Tally
 from dczero.logs.shuffling import LEVEL, OWN_PRECISIONS, in_parts, own_terms, part_of, shuffled
 
 _MOST_IDS, _MOST_INPUTS, _MOST_RESPONSES, _MOST_NUMBERS = 8, 48, 8, 1e7

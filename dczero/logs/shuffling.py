@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dczero.history.events import Events, moment_starts, steps_of, take
-from dczero.history.regression import Regression, Slopes, Table, Term, Whitened
-from dczero.history.rung import id_terms
-from dczero.history.tally import Tally
 from dczero.logs.endings import find_endings
 from dczero.logs.log import Log
+from dczero.logs.models.events import Events, moment_starts, steps_of, take
+from dczero.logs.models.regression import Regression, Slopes, Table, Term, Whitened
+from dczero.logs.models.rung import id_terms
+from dczero.logs.models.tally import Tally
 from dczero.logs.scores import mean_per_row
 
 PARTS, LEVEL = 8, 0.99

@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from dczero.history.events import Events
-from dczero.history.tally import Counts
 from dczero.logs.coverage import FEWEST_TRIES, effective_tries
 from dczero.logs.ensemble import Ensemble, Past
 from dczero.logs.fit_file import FitFile
+from dczero.logs.models.events import Events
+from dczero.logs.models.tally import Counts
 from dczero.logs.rewards import Reward, by_action, reward_table
 from envs.dcmdp import Environment, Observation, Outcome, Reference, Spec
 from envs.errors import InputError

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from dczero.history.events import Events, take
 from dczero.logs.ensemble import Past
 from dczero.logs.fit_file import FitFile
+from dczero.logs.models.events import Events, take
 from dczero.logs.simulator import FitEnv
 from envs.errors import InputError
 

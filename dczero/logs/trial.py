@@ -9,14 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from dczero.agent import Choice
+from dczero.core.agent import Choice
+from dczero.core.rollout import Actor, Choose
 from dczero.logs.collection import ids_of
 from dczero.logs.ensemble import Past
 from dczero.logs.features import near_one
 from dczero.logs.following import Follower
 from dczero.logs.names import find_names
 from dczero.logs.simulator import FitEnv
-from dczero.rollout import Actor, Choose
 from envs.dcmdp import Environment, Observation, State
 from envs.errors import InputError
 

@@ -5,14 +5,14 @@ import inspect
 from collections.abc import Callable
 from typing import cast
 
-from dczero.agent import Agent, check_agent
 from dczero.agents.shipped import agent_template, shipped_agent
-from dczero.config.section import as_keywords
-from dczero.config.train import AGENTS, TrainConfig
-from dczero.host.trainer import HostTrainer
+from dczero.core.agent import Agent, check_agent
+from dczero.core.host import HostTrainer
+from dczero.core.section import as_keywords
+from dczero.core.templates import env_template
+from dczero.core.trainer import Trainer
 from dczero.logs.simulator import FitEnv
-from dczero.templates import env_template
-from dczero.trainer import Trainer
+from dczero.runs.config.train import AGENTS, TrainConfig
 from envs.dcmdp import Environment, RevealedEnv, Spec
 from envs.errors import InputError
 from envs.host_env import HostEnv

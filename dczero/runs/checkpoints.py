@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from dczero.config.train import TrainConfig
+from dczero.core.trainer import Learnt, Trainer
 from dczero.runs import hosts, run_folder
+from dczero.runs.config.train import TrainConfig
 from dczero.runs.folder import replacing, store
 from dczero.runs.metrics import Row, Tally, in_order
 from dczero.runs.named_arrays import (
@@ -27,7 +28,6 @@ from dczero.runs.named_arrays import (
     name_leaves,
 )
 from dczero.runs.terminal import say
-from dczero.trainer import Learnt, Trainer
 from envs.errors import InputError, newer_format
 from envs.user_code import users_code
 

@@ -14,19 +14,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from dczero.agent import Choice
-from dczero.config.env import EnvConfig
-from dczero.config.loading import load_config
-from dczero.config.train import TrainConfig
-from dczero.host.rollout import Batch, simulator_seed
-from dczero.intervals import mean_interval, paired_leads
+from dczero.core.agent import Choice
+from dczero.core.host import Batch, simulator_seed
+from dczero.core.intervals import mean_interval, paired_leads
+from dczero.core.play import Rollout, episode_return
+from dczero.core.programs import at_full_precision
+from dczero.core.rollout import Actor, Stream, advance, reference_actor, stream_key
+from dczero.core.templates import env_template
 from dczero.logs.prediction import predict_returns
-from dczero.play import Rollout, episode_return
-from dczero.programs import at_full_precision
-from dczero.rollout import Actor, Stream, advance, reference_actor, stream_key
+from dczero.runs.config.env import EnvConfig
+from dczero.runs.config.loading import load_config
+from dczero.runs.config.train import TrainConfig
 from dczero.runs.env_building import build_env
 from dczero.runs.env_source import EnvObject, load_source
-from dczero.templates import env_template
 from envs.dcmdp import Environment, Observation, Spec, State, episode_keys, keys_of_step
 from envs.errors import InputError
 from envs.faults import refuse_faults

@@ -11,11 +11,11 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from dczero.config.env import EnvConfig
-from dczero.config.loading import flatten, validate, with_values
-from dczero.config.section import as_keywords
-from dczero.config.train import TrainConfig
+from dczero.core.section import as_keywords
 from dczero.logs.fit_file import FitFile
+from dczero.runs.config.env import EnvConfig
+from dczero.runs.config.loading import flatten, validate, with_values
+from dczero.runs.config.train import TrainConfig
 from dczero.runs.env_source import (
     GYMNASIUM,
     EnvObject,

@@ -9,14 +9,14 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from dczero.config.env import EnvConfig
-from dczero.config.train import AGENTS
 from dczero.logs.fit_file import FitFile
 from dczero.runs import run_folder
+from dczero.runs.config.env import EnvConfig
+from dczero.runs.config.train import AGENTS
 from dczero.runs.fit_folder import load_fit
 from dczero.runs.folder import Damaged, write_whole
+from dczero.runs.tabular_models import build_model
 from dczero.runs.terminal import say
-from dczero.tabular_models import build_model
 from envs.embedding_source import resolve_embeddings
 from envs.embeddings import Embeddings, load_embeddings
 from envs.errors import InputError

@@ -16,10 +16,7 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
-from dczero.agent import Choice
-from dczero.config.loading import read_config, validate, with_overrides
-from dczero.config.train import TrainConfig
-from dczero.history.events import take
+from dczero.core.agent import Choice
 from dczero.logs.advice import Plan, advise, best_supported
 from dczero.logs.columns import MOST_CARRY_OVER
 from dczero.logs.ensemble import Past, named_arrays, nested
@@ -27,11 +24,14 @@ from dczero.logs.estimate import Candidate, Estimate, estimate_on
 from dczero.logs.evidence import Question
 from dczero.logs.following import Follower, Turn
 from dczero.logs.log import Log
+from dczero.logs.models.events import take
 from dczero.logs.reading import Source, read_log_parts
 from dczero.logs.simulator import FitEnv
 from dczero.runs import run_folder
 from dczero.runs.building import agent_maker, build_trainer
 from dczero.runs.comparison import Policy, checked_choice
+from dczero.runs.config.loading import read_config, validate, with_overrides
+from dczero.runs.config.train import TrainConfig
 from dczero.runs.env_building import build_env
 from dczero.runs.env_source import load_source
 from dczero.runs.estimate_file import PAGE, keep_estimate, kept_estimate, kept_imitation
@@ -140,7 +140,7 @@ class FittedRun:
 
     def estimate(self, log: Source, question: Question, flags: Mapping[str, str | None]) -> dict[str, Any]:
         """The folder keeps it, for later advice."""
-        from dczero.figures.estimate import estimate_page
+        from dczero.runs.figures.estimate import estimate_page
 
         # Inherited weights may have learnt from any user.
         is_repeatable = self.steps <= MOST_RETRAINED_STEPS and self.config.start_from is None

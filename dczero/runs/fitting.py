@@ -110,8 +110,8 @@ def _checksum_of_log(folder: Path) -> str | None:
 
 def _files(fitted: "Fitted") -> dict[str, bytes]:
     """The last is replaced first, so the fit changes only once all the rest has."""
-    from dczero.figures.fit import draw_fit, fit_page
-    from dczero.figures.page import as_png
+    from dczero.runs.figures.fit import draw_fit, fit_page
+    from dczero.runs.figures.page import as_png
 
     report = json.dumps(fitted.report, indent=1, allow_nan=False) + "\n"
     files = {fit_folder.FIT: fitted.file.to_bytes(), fit_folder.REPORT: report.encode()}

@@ -6,15 +6,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from dczero.figures.inspection import Inspection, draw_inspection
-from dczero.figures.style import save_figure
-from dczero.play import Rollout
-from dczero.rollout import Trace, agent_actor, at_every_step
+from dczero.core.play import Rollout
+from dczero.core.rollout import Trace, agent_actor, at_every_step
+from dczero.core.trajectory import Trajectory
 from dczero.runs.env_source import env_name
+from dczero.runs.figures.inspection import Inspection, draw_inspection
+from dczero.runs.figures.style import save_figure
 from dczero.runs.server import Player
 from dczero.runs.terminal import say
 from dczero.runs.trained import Run
-from dczero.trajectory import Trajectory
 from envs.errors import InputError
 from envs.host_env import HostEnv
 

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dczero.config.loading import (
+from dczero.logs.fit_file import FitFile
+from dczero.runs import run_folder
+from dczero.runs.config.loading import (
     flatten,
     is_shipped_config,
     read_config,
@@ -12,9 +14,7 @@ from dczero.config.loading import (
     with_overrides,
     with_values,
 )
-from dczero.config.train import AgentConfig, TrainConfig, reads, refuse_ignored_keys
-from dczero.logs.fit_file import FitFile
-from dczero.runs import run_folder
+from dczero.runs.config.train import AgentConfig, TrainConfig, reads, refuse_ignored_keys
 from dczero.runs.env_source import (
     EnvObject,
     Source,

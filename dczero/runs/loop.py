@@ -8,14 +8,14 @@ from collections.abc import Callable, Mapping
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dczero.config.train import AGENTS, MUZEROS, TrainConfig
-from dczero.rollout import Stream
+from dczero.core.rollout import Stream
+from dczero.core.trainer import Measures, Trainer
+from dczero.core.wording import spelled
 from dczero.runs import hosts
 from dczero.runs.checkpoints import Checkpoint, first_learnt
+from dczero.runs.config.train import AGENTS, MUZEROS, TrainConfig
 from dczero.runs.metrics import CPU_SECONDS, EPISODES, Tally, with_evaluation
 from dczero.runs.terminal import Diverged, Stopped, progress
-from dczero.trainer import Measures, Trainer
-from dczero.wording import spelled
 
 
 @dataclasses.dataclass(frozen=True)

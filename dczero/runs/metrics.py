@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dczero.config.train import TrainConfig
 from dczero.runs import run_folder
+from dczero.runs.config.train import TrainConfig
 from dczero.runs.folder import store, write_whole
 from dczero.runs.terminal import say
 from envs.errors import InputError

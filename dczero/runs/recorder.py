@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from dczero.config.loading import dump_document
-from dczero.config.train import TrainConfig, reads
-from dczero.figures.learning_curve import draw_learning_curve
 from dczero.runs import hosts, run_folder
 from dczero.runs.checkpoints import Checkpoint, save_checkpoint, save_weights
+from dczero.runs.config.loading import dump_document
+from dczero.runs.config.train import TrainConfig, reads
 from dczero.runs.env_source import env_name, keep_module_checksums
+from dczero.runs.figures.learning_curve import draw_learning_curve
 from dczero.runs.folder import Damaged, is_recorded, read_stored, remove, store
 from dczero.runs.launch import Launch
 from dczero.runs.metrics import CLOCKS, Callback, MetricsLog, Row, calling_back, place_of

@@ -7,9 +7,9 @@ import json
 from pathlib import Path
 from typing import Any
 
-from dczero.config.loading import changed_keys
-from dczero.config.train import TrainConfig, reads
 from dczero.legacy import upgrade
+from dczero.runs.config.loading import changed_keys
+from dczero.runs.config.train import TrainConfig, reads
 from dczero.runs.folder import Damaged, check_folder, damaged_files, folder_kind, is_recorded, read_stored
 from envs.errors import InputError
 

@@ -13,9 +13,9 @@ import numpy as np
 import scipy.special
 from jax import Array
 
-from dczero.agent import Agent, Choice
-from dczero.programs import at_full_precision
-from dczero.rollout import Stream, stream_key
+from dczero.core.agent import Agent, Choice
+from dczero.core.programs import at_full_precision
+from dczero.core.rollout import Stream, stream_key
 from dczero.runs.named_arrays import leaf_name, name_leaves
 from envs.dcmdp import Environment, Observation, RevealedEnv, keys_of_step
 from envs.errors import InputError

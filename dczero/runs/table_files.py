@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 import pyarrow.parquet as pq
 
-from dczero.figures.tables import as_text
+from dczero.runs.figures.tables import as_text
 from dczero.runs.folder import write_whole
 from envs.errors import InputError
 

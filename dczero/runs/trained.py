@@ -12,18 +12,19 @@ import jax
 import numpy as np
 import pandas as pd
 
-from dczero.config.env import EnvConfig
-from dczero.config.loading import validate, with_values
-from dczero.config.train import AGENTS, MUZEROS, TrainConfig
+from dczero.core.rollout import Stream
+from dczero.core.trainer import Trainer
 from dczero.logs.following import Follower
 from dczero.logs.prediction import actor_of, predict_returns
 from dczero.logs.reading import Source
 from dczero.logs.simulator import FitEnv
-from dczero.rollout import Stream
 from dczero.runs import run_folder
 from dczero.runs.building import MakeAgent, agent_maker, build_trainer, trainer_for
 from dczero.runs.checkpoints import load_weights, read_weights
 from dczero.runs.comparison import check_episodes, compare, reference_returns
+from dczero.runs.config.env import EnvConfig
+from dczero.runs.config.loading import validate, with_values
+from dczero.runs.config.train import AGENTS, MUZEROS, TrainConfig
 from dczero.runs.env_building import (
     GYMNASIUM_KEYS,
     build_env,
@@ -48,7 +49,6 @@ from dczero.runs.named_arrays import misfit, name_leaves
 from dczero.runs.server import Player, Server
 from dczero.runs.terminal import say
 from dczero.runs.training_run import restore, run_training
-from dczero.trainer import Trainer
 from envs.dcmdp import Environment
 from envs.errors import InputError
 from envs.tracing import told_spec

@@ -14,13 +14,15 @@ from typing import Any
 
 import jax
 
-from dczero.config.loading import dump_config
-from dczero.config.train import TrainConfig
-from dczero.rollout import Stream
+from dczero.core.rollout import Stream
+from dczero.core.trainer import Trainer
+from dczero.core.wording import counted
 from dczero.runs import hosts, run_folder
 from dczero.runs.building import agent_maker, build_trainer, trainer_for
 from dczero.runs.checkpoints import Checkpoint, inherited_weights, restore_checkpoint, save_checkpoint
 from dczero.runs.comparison import compare, reference_returns
+from dczero.runs.config.loading import dump_config
+from dczero.runs.config.train import TrainConfig
 from dczero.runs.env_building import build_env
 from dczero.runs.env_source import describe_spec, env_name
 from dczero.runs.folder import Damaged, claim_folder
@@ -29,8 +31,6 @@ from dczero.runs.loop import Loop, lengths_vary
 from dczero.runs.metrics import Callback
 from dczero.runs.recorder import published_steps, recording
 from dczero.runs.terminal import deferred_signals, say
-from dczero.trainer import Trainer
-from dczero.wording import counted
 from envs.dcmdp import Environment
 from envs.errors import InputError
 

@@ -12,10 +12,10 @@ import jax
 import numpy as np
 import pandas as pd
 
+from dczero.core.rollout import Stream
+from dczero.core.trainer import Trainer
+from dczero.core.wording import counted
 from dczero.experiments.studies.paper_plans import SIZES, figure2
-from dczero.rollout import Stream
-from dczero.trainer import Trainer
-from dczero.wording import counted
 
 from .rows import Row, row, run_command
 from .trainers import new_trainer, seconds_of

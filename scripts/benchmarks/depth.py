@@ -12,8 +12,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from dczero.agent import BATCH_AXIS
-from dczero.rollout import agent_actor, at_every_step, play_episode
+from dczero.core.agent import BATCH_AXIS
+from dczero.core.rollout import agent_actor, at_every_step, play_episode
 
 from .rows import Row, row
 from .trainers import new_trainer

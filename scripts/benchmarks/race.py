@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dczero.rollout import Stream
+from dczero.core.rollout import Stream
 from dczero.runs.comparison import reference_returns
 from envs.outside.satisfaction import long_term_satisfaction
 

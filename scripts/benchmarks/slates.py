@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from dczero.trainer import Trainer
+from dczero.core.trainer import Trainer
 
 from .rows import Row, row, run_command
 from .trainers import new_trainer

@@ -6,12 +6,12 @@ from typing import Any
 
 import jax
 
-from dczero.config.loading import load_config
-from dczero.config.train import TrainConfig
+from dczero.core.trainer import Trainer
 from dczero.runs.building import build_trainer
+from dczero.runs.config.loading import load_config
+from dczero.runs.config.train import TrainConfig
 from dczero.runs.env_building import build_env
 from dczero.runs.env_source import load_source
-from dczero.trainer import Trainer
 
 
 def new_trainer(name: str, *overrides: str) -> Trainer:

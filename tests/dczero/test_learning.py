@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 from dczero.agents.ppo import advantages
-from dczero.config.loading import load_config
-from dczero.config.train import TrainConfig
-from dczero.rollout import Stream, agent_actor, at_every_step, play_episode
+from dczero.core.rollout import Stream, agent_actor, at_every_step, play_episode
 from dczero.runs.building import build_trainer
 from dczero.runs.comparison import reference_returns
+from dczero.runs.config.loading import load_config
+from dczero.runs.config.train import TrainConfig
 from dczero.runs.env_building import build_env
 from dczero.runs.env_source import load_source
 from dczero.runs.server import Player

@@ -12,9 +12,9 @@ import pytest
 
 import dczero
 from dczero.cli.main import main
-from dczero.rollout import play_episode
+from dczero.core.rollout import play_episode
+from dczero.core.templates import Template
 from dczero.runs import building
-from dczero.templates import Template
 from envs import InputError, LogisticEnv, Observation, driver
 from tests.manual import examples
 

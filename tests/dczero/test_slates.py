@@ -15,9 +15,9 @@ import scipy.special
 import dczero
 from dczero.agents.ppo import build_slate, slate_logits
 from dczero.cli.main import main
+from dczero.core.rollout import Stream
 from dczero.gym.env import GymEnv
-from dczero.history.memory import Memory, Moment
-from dczero.rollout import Stream
+from dczero.nets.memory import Memory, Moment
 from dczero.runs.comparison import reference_returns
 from envs import GymnasiumEnv, InputError, LogisticEnv, Observation, Spec, check_contract, suite
 

@@ -14,16 +14,16 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from dczero.agent import BATCH_AXIS
 from dczero.cli.main import main
-from dczero.config.loading import load_config
-from dczero.config.train import AGENTS, TrainConfig
-from dczero.rollout import Stream, agent_actor, at_every_step, play_episode
+from dczero.core.agent import BATCH_AXIS
+from dczero.core.rollout import Stream, agent_actor, at_every_step, play_episode
+from dczero.core.trainer import arrange_devices
 from dczero.runs.building import build_trainer
+from dczero.runs.config.loading import load_config
+from dczero.runs.config.train import AGENTS, TrainConfig
 from dczero.runs.env_building import build_env
 from dczero.runs.env_source import load_source
 from dczero.runs.named_arrays import name_leaves
-from dczero.trainer import arrange_devices
 from envs import InputError, TabularEnv, load_model, suite
 from envs.movielens import MovieLensEnv
 

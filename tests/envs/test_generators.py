@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import scipy.special
 
-from dczero.config.env import EnvConfig
-from dczero.tabular_models import build_model
+from dczero.runs.config.env import EnvConfig
+from dczero.runs.tabular_models import build_model
 from envs import InputError, MarkovDcmdp
 from envs.generators import GENERATORS, random_markov, random_model, random_termdp, rescorla_wagner
 

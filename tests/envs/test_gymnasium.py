@@ -14,8 +14,8 @@ from gymnasium.utils import EzPickle
 
 import dczero
 from dczero.cli.main import main
-from dczero.host.rollout import Batch
-from dczero.rollout import padded
+from dczero.core.host import Batch
+from dczero.core.rollout import padded
 from envs import GymnasiumEnv, InputError, check_contract
 
 

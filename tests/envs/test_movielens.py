@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from dczero.rollout import play_episode, reference_actor
+from dczero.core.rollout import play_episode, reference_actor
 from envs import InputError
 from envs.embeddings import default_embeddings
 from envs.movielens import MovieLensEnv

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from dczero.cli.main import main
-from dczero.config.env import EnvConfig
+from dczero.runs.config.env import EnvConfig
 from dczero.runs.env_building import build_env
 from dczero.runs.env_source import load_source, source_files, source_for_run
 from dczero.runs.folder import claim_folder

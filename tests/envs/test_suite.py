@@ -11,9 +11,9 @@ import pytest
 import scipy.special
 
 import tabular
-from dczero.config.env import EnvConfig
-from dczero.rollout import Stream
+from dczero.core.rollout import Stream
 from dczero.runs.comparison import reference_returns
+from dczero.runs.config.env import EnvConfig
 from dczero.runs.env_building import build_env
 from dczero.runs.env_source import env_name, load_source
 from envs import InputError, TabularModel, check_contract, suite

@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from dczero.agent import Agent, Choice
 from dczero.agents.default import learning
 from dczero.agents.default.config import DefaultConfig
 from dczero.agents.default.descent import inherited
@@ -20,8 +19,9 @@ from dczero.agents.default.replay import Episode
 from dczero.agents.default.rules import draw_from, rule_probs, rule_scores
 from dczero.agents.default.tree import LEAST_FORESIGHT, Node, State, expand, search
 from dczero.agents.default.units import View
-from dczero.slate import Slate, read_slate
-from dczero.trajectory import Trajectory, blank_episodes, discounted_steps
+from dczero.core.agent import Agent, Choice
+from dczero.core.trajectory import Trajectory, blank_episodes, discounted_steps
+from dczero.nets.slate import Slate, read_slate
 from envs.dcmdp import Observation, Spec
 
 

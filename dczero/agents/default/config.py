@@ -5,8 +5,8 @@ from typing import Self
 import pydantic
 from pydantic import Field
 
-from dczero.agents.muzero.config import PaperConfig
-from dczero.config.section import Section
+from dczero.agents.paper.config import PaperConfig
+from dczero.core.section import Section
 
 
 class ForecastConfig(Section):

@@ -10,7 +10,7 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from dczero.agents.default.config import DefaultConfig
-from dczero.agents.muzero.descent import Moments
+from dczero.agents.paper.descent import Moments
 
 BATCH_STEPS = 256
 UPDATES = 4.0  # for each root of a real step, at a replay ratio of 1

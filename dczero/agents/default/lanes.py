@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from dczero.agent import BATCH_AXIS
 from dczero.agents.default.config import DefaultConfig
+from dczero.core.agent import BATCH_AXIS
 
 
 def split_batches(config: DefaultConfig) -> dict[str, int]:

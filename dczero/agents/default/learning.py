@@ -15,8 +15,8 @@ from dczero.agents.default.model import UNAVAILABLE, Outputs, Usual
 from dczero.agents.default.parts import Parts, Weights
 from dczero.agents.default.replay import Episode, Replay
 from dczero.agents.default.rules import try_rules
-from dczero.agents.muzero.descent import Losses, Moments
-from dczero.trajectory import without_padding
+from dczero.agents.paper.descent import Losses, Moments
+from dczero.core.trajectory import without_padding
 
 TRIALS = 0.025  # for each root of a real step, at a replay ratio of 1
 

@@ -13,8 +13,8 @@ from dczero.agents.default.model import UNAVAILABLE, Heads, Last, Outputs, Predi
 from dczero.agents.default.optimism import optimism_losses
 from dczero.agents.default.parts import Parts, Weights
 from dczero.agents.default.replay import Episode
-from dczero.history.dense import slope, stretch
-from dczero.scans import fade_back
+from dczero.nets.dense import slope, stretch
+from dczero.nets.scans import fade_back
 
 LAMBDA, SHORT_LAMBDA, LARGEST_ERROR = 0.9, 0.6, 10.0
 SURE_SHARE = 0.2  # of a gain's loss, where a second draw gave the same action

@@ -13,10 +13,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from dczero.agents.default.units import Units, View
-from dczero.history.dense import Draws, new_scorer, score, squash, stretch
-from dczero.history.memory import Memory, Moment, Recall, Remembered
-from dczero.history.sigma import Event, Traces, trace_logits
-from dczero.slate import Slate, describe_pairs, item_vectors, some_actions
+from dczero.nets.dense import Draws, new_scorer, score, squash, stretch
+from dczero.nets.memory import Memory, Moment, Recall, Remembered
+from dczero.nets.sigma import Event, Traces, trace_logits
+from dczero.nets.slate import Slate, describe_pairs, item_vectors, some_actions
 from envs.dcmdp import Observation, Spec
 from tabular.short_axes import total
 

@@ -16,8 +16,8 @@ from jax import Array
 
 from dczero.agents.default.replay import Episode
 from dczero.agents.default.units import View
-from dczero.history.dense import Draws, dense, new_layer, new_trunk, trunk
-from dczero.scans import peak_back
+from dczero.nets.dense import Draws, dense, new_layer, new_trunk, trunk
+from dczero.nets.scans import peak_back
 from envs.dcmdp import Spec
 
 KEYS = 16  # numbers that stand for an action

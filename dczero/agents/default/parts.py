@@ -11,10 +11,10 @@ from dczero.agents.default.model import Fit, Last, Model, Outputs, Past, Predict
 from dczero.agents.default.optimism import Ensemble
 from dczero.agents.default.transitions import Transitions
 from dczero.agents.default.units import Units, View
-from dczero.history.dense import Draws
-from dczero.history.memory import Memory
-from dczero.history.sigma import Traces
-from dczero.templates import is_zero
+from dczero.core.templates import is_zero
+from dczero.nets.dense import Draws
+from dczero.nets.memory import Memory
+from dczero.nets.sigma import Traces
 from envs.dcmdp import Observation, Spec
 
 MEMORIES = {"dczero": "rotations", "gru_muzero": "gru", "muzero": "last_step"}

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from dczero.agents.default.units import View
-from dczero.slate import Slate
+from dczero.nets.slate import Slate
 from envs.tracing import array_bytes
 
 MOST_EPISODES_IN_A_MEGABYTE, LEAST_ITERATIONS = 256, 8

@@ -14,8 +14,8 @@ from dczero.agents.default.model import UNAVAILABLE, Last, Prediction, Situation
 from dczero.agents.default.parts import Parts, Weights
 from dczero.agents.default.replay import Replay
 from dczero.agents.default.units import View
-from dczero.history.sigma import repeated, repeats, trace_logits
-from dczero.slate import read_slate
+from dczero.nets.sigma import repeated, repeats, trace_logits
+from dczero.nets.slate import read_slate
 from tabular.short_axes import total
 
 TRIAL_EPISODES, LATER_TIMES = 16, 5

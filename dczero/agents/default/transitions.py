@@ -11,7 +11,7 @@ from jax.flatten_util import ravel_pytree
 
 from dczero.agents.default.model import Last, Model
 from dczero.agents.default.units import Units, View
-from dczero.history.dense import Draws, dense, mlp, new_layer, new_mlp
+from dczero.nets.dense import Draws, dense, mlp, new_layer, new_mlp
 from envs.dcmdp import SLATE, Observation
 
 LARGEST_CHANGING_SLATE = 128  # numbers

@@ -16,7 +16,7 @@ from jax import Array
 from dczero.agents.default.model import UNAVAILABLE, Last, Past, Prediction
 from dczero.agents.default.parts import Parts, Weights
 from dczero.agents.default.units import View
-from dczero.agents.muzero.config import SearchConfig
+from dczero.agents.paper.config import SearchConfig
 
 # Both preferences are mild, since the tree is for the states in which the network is wrong.
 WORST_LOGIT, VALUE_SCALE = -2.0, 0.03

@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from dczero.history.dense import squash
-from dczero.slate import Slate
+from dczero.nets.dense import squash
+from dczero.nets.slate import Slate
 
 LARGEST_INPUT = 5.0
 # Unforeseen variances. Normal noise has 0.4, and a flag that is set at one step in ten has 0.2.

@@ -13,7 +13,6 @@ import optax
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from dczero.agent import Agent, Choice
 from dczero.agents.default.config import DefaultConfig
 from dczero.agents.default.descent import BATCH_STEPS, UPDATES, descend, due, early_share, inherited
 from dczero.agents.default.lanes import each_lane, over_lanes, split_batches
@@ -21,12 +20,13 @@ from dczero.agents.default.parts import MEMORIES
 from dczero.agents.default.replay import Replay
 from dczero.agents.default.rules import draw_from
 from dczero.agents.default.units import Units, View
-from dczero.agents.muzero.descent import Losses, Moments
+from dczero.agents.paper.descent import Losses, Moments
 from dczero.agents.slates.model import Lane, SlateModel, Usual
-from dczero.history.dense import Draws, squash
-from dczero.history.memory import Digest, Memory, Moment, Remembered
-from dczero.slate import item_vectors, read_slate, some_actions
-from dczero.trajectory import Trajectory, blank_episodes, discounted_steps, without_padding
+from dczero.core.agent import Agent, Choice
+from dczero.core.trajectory import Trajectory, blank_episodes, discounted_steps, without_padding
+from dczero.nets.dense import Draws, squash
+from dczero.nets.memory import Digest, Memory, Moment, Remembered
+from dczero.nets.slate import item_vectors, read_slate, some_actions
 from envs.dcmdp import Observation, Spec
 
 # Of a step's softmax in training. A heat costs about its product with log A, in standard deviations of the

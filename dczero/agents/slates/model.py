@@ -12,9 +12,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from dczero.history.dense import Draws, dense, new_layer, new_scorer, new_trunk, score, trunk
-from dczero.history.memory import Memory, Recall
-from dczero.scans import fade_back
+from dczero.nets.dense import Draws, dense, new_layer, new_scorer, new_trunk, score, trunk
+from dczero.nets.memory import Memory, Recall
+from dczero.nets.scans import fade_back
 from envs.dcmdp import Spec
 
 LOOKS_IN_AN_EPISODE = 5  # a λ-return reaches about one such part of a usual episode ahead

@@ -16,7 +16,7 @@ from jax import Array
 from dczero.agents.default.config import DefaultConfig
 from dczero.agents.slates.agent import SlateAgent
 from dczero.agents.slates.model import Lane, Scene, SlateModel, Usual, value_losses
-from dczero.history.dense import Draws, dense, new_layer
+from dczero.nets.dense import Draws, dense, new_layer
 from envs.dcmdp import Spec
 from envs.errors import InputError
 

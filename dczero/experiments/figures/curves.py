@@ -12,11 +12,19 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from dczero.config.grid import setting_text
-from dczero.config.loading import shipped_per_agent_keys
 from dczero.experiments.figures.regret import learner_looks
-from dczero.figures.style import PALETTE, PANEL_INCHES, add_legend, agent_colour, draw_band, new_figure, plain
-from dczero.figures.tables import as_text
+from dczero.experiments.grid import setting_text
+from dczero.runs.config.loading import shipped_per_agent_keys
+from dczero.runs.figures.style import (
+    PALETTE,
+    PANEL_INCHES,
+    add_legend,
+    agent_colour,
+    draw_band,
+    new_figure,
+    plain,
+)
+from dczero.runs.figures.tables import as_text
 
 _LINE_STYLES = ("-", "--", ":", "-.")
 _PANELS_PER_ROW = 3

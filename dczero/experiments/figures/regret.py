@@ -11,8 +11,16 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from dczero.figures.style import OWN_COLOURS, PALETTE, add_legend, draw_band, new_figure, plain, short_address
-from dczero.intervals import mean_interval
+from dczero.core.intervals import mean_interval
+from dczero.runs.figures.style import (
+    OWN_COLOURS,
+    PALETTE,
+    add_legend,
+    draw_band,
+    new_figure,
+    plain,
+    short_address,
+)
 
 _BLUE, _RED, _GREEN, _PINK, _ORANGE, _SKY, _BLACK = PALETTE
 

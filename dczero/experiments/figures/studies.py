@@ -12,9 +12,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from dczero.config.train import AgentConfig
-from dczero.figures.learning_curve import Rows, draw_references, reference_line
-from dczero.figures.style import (
+from dczero.core.intervals import mean_interval
+from dczero.runs.config.train import AgentConfig
+from dczero.runs.figures.learning_curve import Rows, draw_references, reference_line
+from dczero.runs.figures.style import (
     PALETTE,
     add_legend,
     agent_look,
@@ -24,7 +25,6 @@ from dczero.figures.style import (
     plain,
     setting_title,
 )
-from dczero.intervals import mean_interval
 
 _SETTINGS = "attraction-0.99", "novelty-0.99"
 _THE_PAPERS = "dczero", "muzero", "hist_muzero"

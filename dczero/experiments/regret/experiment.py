@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from dczero.config.loading import changed_keys, dump_config, validate
-from dczero.config.regret import LEARNERS, RegretConfig
 from dczero.experiments.figures.regret import Curve, draw_run
+from dczero.experiments.regret.config import LEARNERS, RegretConfig
 from dczero.experiments.runner import Cell, CellState, Status, raise_failure, run_cells
-from dczero.figures.style import save_figure
-from dczero.figures.tables import as_text
+from dczero.runs.config.loading import changed_keys, dump_config, validate
+from dczero.runs.figures.style import save_figure
+from dczero.runs.figures.tables import as_text
 from dczero.runs.folder import (
     Damaged,
     check_folder,
@@ -29,8 +29,8 @@ from dczero.runs.folder import (
     read_stored,
     store,
 )
+from dczero.runs.tabular_models import build_model
 from dczero.runs.terminal import progress, say
-from dczero.tabular_models import build_model
 from envs.documents import parse_document
 from envs.errors import InputError
 from envs.user_code import UserCode, modules_beside, split_address

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from dczero.config.regret import LEARNERS, RegretConfig
-from dczero.wording import counted
+from dczero.core.wording import counted
+from dczero.experiments.regret.config import LEARNERS, RegretConfig
 from envs.errors import InputError
 from envs.tabular_model import TabularModel
 from tabular import limits

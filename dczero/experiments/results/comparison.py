@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from dczero.core.wording import counted, decimals
 from dczero.experiments.results.entries import Source, gather
 from dczero.experiments.results.statistics import (
     Entry,
@@ -19,9 +20,8 @@ from dczero.experiments.results.statistics import (
     mean_table,
     pair_up,
 )
-from dczero.figures.tables import to_csv, to_latex, to_markdown
+from dczero.runs.figures.tables import to_csv, to_latex, to_markdown
 from dczero.runs.folder import check_folder, claim_folder, write_whole
-from dczero.wording import counted, decimals
 from envs.errors import InputError, suggestion
 
 KIND = "compare"

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from dczero.config.loading import flatten
-from dczero.config.train import read_settings
+from dczero.core.intervals import mean_interval
 from dczero.experiments.figures.curves import EPISODES, STEPS, Axis, Group, draw_groups, groups_csv
 from dczero.experiments.regret import experiment as regret
 from dczero.experiments.results.pools import (
@@ -22,10 +21,11 @@ from dczero.experiments.results.pools import (
     pool,
     run_checksums,
 )
-from dczero.figures.learning_curve import aligned
-from dczero.figures.style import save_figure
-from dczero.intervals import mean_interval
 from dczero.runs import run_folder
+from dczero.runs.config.loading import flatten
+from dczero.runs.config.train import read_settings
+from dczero.runs.figures.learning_curve import aligned
+from dczero.runs.figures.style import save_figure
 from dczero.runs.folder import Damaged, claim_folder, folder_kind, write_whole
 from dczero.runs.terminal import say
 from envs.errors import InputError, suggestion

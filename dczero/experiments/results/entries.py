@@ -9,9 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from dczero.config.grid import setting_text
-from dczero.config.loading import validate
-from dczero.config.train import TrainConfig, read_settings
+from dczero.experiments.grid import setting_text
 from dczero.experiments.results.outside import NO_TASK, outside_entries
 from dczero.experiments.results.pools import (
     Pool,
@@ -26,6 +24,8 @@ from dczero.experiments.results.pools import (
 from dczero.experiments.results.statistics import Entry, Scale, by_task, episode_names
 from dczero.experiments.studies.study import Results, read_results
 from dczero.runs import run_folder
+from dczero.runs.config.loading import validate
+from dczero.runs.config.train import TrainConfig, read_settings
 from dczero.runs.env_source import env_name
 from dczero.runs.folder import folder_kind
 from dczero.runs.terminal import progress, say

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from dczero.experiments.results.statistics import Entry, Scale
-from dczero.figures.tables import as_text
 from dczero.logs.columns import MAX_ROWS
+from dczero.runs.figures.tables import as_text
 from dczero.runs.terminal import say
 from envs.errors import InputError
 from envs.tables.cells import SUMMARIES, ordered_ids, read_numbers

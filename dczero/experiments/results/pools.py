@@ -10,8 +10,8 @@ from typing import Any, Generic, TypeVar
 
 import pandas as pd
 
-from dczero.config.train import TrainConfig
 from dczero.runs import run_folder
+from dczero.runs.config.train import TrainConfig
 from dczero.runs.folder import folder_kind
 from dczero.runs.terminal import say
 from envs.documents import is_option

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 import scipy.special
 
-from dczero.intervals import RISK, contrast
+from dczero.core.intervals import RISK, contrast
 from envs.errors import InputError
 
 MAX_PAIRS = 5000

@@ -7,11 +7,11 @@ from typing import Any
 
 import pandas as pd
 
-from dczero.config.loading import changed_keys, validate, with_values
-from dczero.config.regret import RegretConfig
 from dczero.experiments.figures import regret as figures
 from dczero.experiments.figures.regret import Curve
+from dczero.experiments.regret.config import RegretConfig
 from dczero.experiments.studies.study import Measured, Record, Study, StudyCell, StudyFolder
+from dczero.runs.config.loading import changed_keys, validate, with_values
 
 TRACTABLE = "tractable_ldc_ucb"
 # A label, and the settings that it stands for.

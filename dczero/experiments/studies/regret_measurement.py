@@ -13,14 +13,14 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
-from dczero.config.regret import RegretConfig
+from dczero.core.intervals import mean_interval
+from dczero.experiments.regret.config import RegretConfig
 from dczero.experiments.regret.experiment import RegretExperiment
 from dczero.experiments.regret.learners import build_evaluator, build_learner, run_learner
 from dczero.experiments.regret.sizing import check_size
 from dczero.experiments.studies.study import Measured
-from dczero.intervals import mean_interval
+from dczero.runs.tabular_models import build_model
 from dczero.runs.terminal import progress
-from dczero.tabular_models import build_model
 from envs.tabular_model import TabularModel, load_model
 from tabular.exact_planner import plan_exact
 from tabular.feature_vector import pack

@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 import pandas as pd
 from matplotlib.figure import Figure
 
+from dczero.core.wording import counted
 from dczero.experiments.runner import Cell, CellState, Status, raise_failure, run_cells
-from dczero.figures.style import save_figure
+from dczero.runs.figures.style import save_figure
 from dczero.runs.folder import (
     Damaged,
     InUse,
@@ -26,7 +27,6 @@ from dczero.runs.folder import (
     write_whole,
 )
 from dczero.runs.terminal import say
-from dczero.wording import counted
 from envs.errors import InputError
 
 RECORDS = "cells.json"

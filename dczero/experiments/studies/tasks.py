@@ -5,12 +5,12 @@ import math
 import zlib
 from collections.abc import Callable, Sequence
 
-from dczero.config.train import AGENTS, agent_name
 from dczero.experiments.studies import outside_tasks, task_reports
 from dczero.experiments.studies.paper_plans import CONTENDERS, SIZES
 from dczero.experiments.studies.study import Study, StudyFolder
 from dczero.experiments.studies.training import RunCell, RunPlan
-from dczero.figures.style import short_address
+from dczero.runs.config.train import AGENTS, agent_name
+from dczero.runs.figures.style import short_address
 from envs.errors import InputError
 from envs.suite import catalogue
 

@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from dczero.config.loading import changed_keys, load_config, validate
-from dczero.config.train import AGENTS, TrainConfig
 from dczero.experiments.studies.study import Measured, Record, Results, StudyCell, StudyFolder
 from dczero.runs import run_folder
+from dczero.runs.config.loading import changed_keys, load_config, validate
+from dczero.runs.config.train import AGENTS, TrainConfig
 from dczero.runs.terminal import progress
 from envs.user_code import UserCode
 

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from dczero.core.intervals import Estimate, contrast, mean_of
 from dczero.experiments.figures.studies import Contender, Setting
 from dczero.experiments.studies.paper_plans import MISLED, MODEL, NETWORK, WRONG_MODELS
 from dczero.experiments.studies.study import Results
 from dczero.experiments.studies.training import RunPlan
-from dczero.intervals import Estimate, contrast, mean_of
 
 FLAT_SHARE = 0.03  # of the gap from `random` to `myopic`
 HOLDS = "holds"

@@ -11,8 +11,8 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
-from dczero.config.grid import setting_text
-from dczero.config.tune import Range, Space
+from dczero.experiments.grid import setting_text
+from dczero.experiments.tune.config import Range, Space
 from dczero.experiments.tune.plans import SearchPlan
 from dczero.runs import run_folder
 from dczero.runs.folder import Damaged, check_folder, claim_folder, folder_kind, read_stored, store

@@ -6,10 +6,8 @@ import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from dczero.config.loading import flatten, validate, with_values
-from dczero.config.section import as_keywords
-from dczero.config.train import AGENTS, MUZEROS, TrainConfig, read_settings, reads
-from dczero.config.tune import (
+from dczero.core.section import as_keywords
+from dczero.experiments.tune.config import (
     FIRST_RERUN_SEED,
     FIRST_TRIAL_SEED,
     Dimension,
@@ -22,6 +20,8 @@ from dczero.config.tune import (
     read_space,
     shipped_space,
 )
+from dczero.runs.config.loading import flatten, validate, with_values
+from dczero.runs.config.train import AGENTS, MUZEROS, TrainConfig, read_settings, reads
 from dczero.runs.env_source import Source, load_source, source_files
 from envs.documents import key_name
 from envs.embeddings import Embeddings

@@ -10,13 +10,13 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from dczero.config.grid import setting_text, written_settings
-from dczero.config.loading import dump_document, with_values
+from dczero.experiments.grid import setting_text, written_settings
 from dczero.experiments.runner import survey
 from dczero.experiments.tune.journal import KIND, Outcome
 from dczero.experiments.tune.plans import ADDRESS_KEYS, OPTIONS, PATH_KEYS, SearchPlan
 from dczero.experiments.tune.search import Search, all_cells, finish
-from dczero.figures.style import (
+from dczero.runs.config.loading import dump_document, with_values
+from dczero.runs.figures.style import (
     add_legend,
     agent_colour,
     agent_marker,
@@ -25,7 +25,7 @@ from dczero.figures.style import (
     save_figure,
     short_address,
 )
-from dczero.figures.tables import to_csv
+from dczero.runs.figures.tables import to_csv
 from dczero.runs.folder import claim_folder, write_whole
 from envs.documents import key_name
 

@@ -17,14 +17,14 @@ from typing import Any
 import numpy as np
 import optuna
 
-from dczero.config.train import TrainConfig
+from dczero.core.intervals import contrast
+from dczero.core.wording import spelled
 from dczero.experiments.runner import Cell, Status, raise_failure, run_cells, survey
 from dczero.experiments.tune.journal import RUNS, Journal, Outcome, as_settings, as_trial, distributions
 from dczero.experiments.tune.plans import SearchPlan
-from dczero.intervals import contrast
+from dczero.runs.config.train import TrainConfig
 from dczero.runs.folder import Damaged, InUse
 from dczero.runs.terminal import Diverged, Stopped, say
-from dczero.wording import spelled
 
 WAITING_SECONDS = 1.0  # between looks at the cells that other processes hold
 _ASKS = 200  # for settings that no earlier trial has had

@@ -11,8 +11,7 @@ import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from dczero.agent import Agent, Choice
-from dczero.config.train import TrainConfig
+from dczero.core.agent import Agent, Choice
 from dczero.legacy.forecaster.layers import (
     UNAVAILABLE,
     Edge,
@@ -30,6 +29,7 @@ from dczero.legacy.forecaster.layers import (
     symlog,
 )
 from dczero.legacy.forecaster.model import Effects, Model, Values, judge
+from dczero.runs.config.train import TrainConfig
 from envs.dcmdp import Observation, Spec
 
 _LEAST_FORESIGHT = 0.8  # below it, there is no search

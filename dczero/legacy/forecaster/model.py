@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from dczero.config.train import TrainConfig
 from dczero.legacy.forecaster.layers import (
     FIRST_GAIN,
     UNAVAILABLE,
@@ -25,6 +24,7 @@ from dczero.legacy.forecaster.layers import (
     symlog,
     trace_logits,
 )
+from dczero.runs.config.train import TrainConfig
 from envs.dcmdp import Spec
 from envs.errors import InputError
 

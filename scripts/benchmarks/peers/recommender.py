@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from dczero.rollout import Stream, stream_key
+from dczero.core.rollout import Stream, stream_key
 from envs.dcmdp import Environment, State, episode_keys
 from envs.outside.satisfaction import long_term_satisfaction
 

@@ -11,8 +11,6 @@ import scipy.stats
 
 import dczero
 from dczero.cli.main import main
-from dczero.config.loading import load_config
-from dczero.config.train import TrainConfig
 from dczero.experiments.results import entries
 from dczero.experiments.results.comparison import Comparison
 from dczero.experiments.results.entries import Played, labelled_entries
@@ -26,6 +24,8 @@ from dczero.experiments.results.statistics import (
     pair_up,
     probability_of_improvement,
 )
+from dczero.runs.config.loading import load_config
+from dczero.runs.config.train import TrainConfig
 from envs import InputError, MovieLensEnv
 from tests.manual import examples
 

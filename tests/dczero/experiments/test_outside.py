@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 
 from dczero.cli.main import main
+from dczero.core.host import Batch
+from dczero.core.rollout import Stream
 from dczero.experiments.studies.outside_tasks import TASKS
-from dczero.host.rollout import Batch
-from dczero.rollout import Stream
 from dczero.runs.comparison import reference_returns
 from envs.outside.bored_user import SINGLE_ITEM, SLATES, single_item_bored, slate_top_k_bored
 from envs.outside.interest import interest_evolution

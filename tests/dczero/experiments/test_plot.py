@@ -7,12 +7,12 @@ import pandas as pd
 import pytest
 
 from dczero.cli.main import main
-from dczero.config.loading import dump_config, load_config
-from dczero.config.train import TrainConfig
 from dczero.experiments.figures.curves import draw_groups
 from dczero.experiments.results.curves import read_curves
-from dczero.figures.style import AGENT_COLOURS, agent_look
 from dczero.runs import run_folder
+from dczero.runs.config.loading import dump_config, load_config
+from dczero.runs.config.train import TrainConfig
+from dczero.runs.figures.style import AGENT_COLOURS, agent_look
 from dczero.runs.folder import claim_folder
 
 # Student's t at 97.5% with two degrees of freedom, in closed form.

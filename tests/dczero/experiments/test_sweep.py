@@ -14,11 +14,11 @@ import pytest
 
 import dczero
 from dczero.cli.main import main
-from dczero.config.loading import load_config
-from dczero.config.train import TrainConfig, read_settings
+from dczero.core.programs import Company
 from dczero.experiments import sweep
-from dczero.programs import Company
 from dczero.runs import run_folder
+from dczero.runs.config.loading import load_config
+from dczero.runs.config.train import TrainConfig, read_settings
 from dczero.runs.folder import claim_folder, store
 from dczero.runs.launch import train_config
 from envs import InputError

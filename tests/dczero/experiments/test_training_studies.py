@@ -9,7 +9,6 @@ import pandas as pd
 import pytest
 
 from dczero.cli.main import main
-from dczero.config.loading import dump_config
 from dczero.experiments import runner
 from dczero.experiments.studies import paper, paper_plans, training
 from dczero.experiments.studies.paper_plans import CONTENDERS, DECIDING, SIZES, figure2
@@ -17,6 +16,7 @@ from dczero.experiments.studies.study import Measured, Study, StudyFolder, repro
 from dczero.experiments.studies.training import RunCell, RunPlan
 from dczero.experiments.studies.verdicts import Scores
 from dczero.runs import run_folder
+from dczero.runs.config.loading import dump_config
 from dczero.runs.folder import claim_folder, store
 from dczero.runs.terminal import Diverged
 from envs import InputError

@@ -14,14 +14,14 @@ import pytest
 import yaml
 
 from dczero.cli.main import main
-from dczero.config.loading import changed_keys, load_config
-from dczero.config.train import AGENTS, TrainConfig
-from dczero.config.tune import load_tuning
 from dczero.experiments.results.pools import find_folders
 from dczero.experiments.tune import report, search
+from dczero.experiments.tune.config import load_tuning
 from dczero.experiments.tune.plans import make_plans
 from dczero.experiments.tune.report import draw_tuning
 from dczero.runs import env_building
+from dczero.runs.config.loading import changed_keys, load_config
+from dczero.runs.config.train import AGENTS, TrainConfig
 from dczero.runs.terminal import Diverged
 from tests.manual import examples
 

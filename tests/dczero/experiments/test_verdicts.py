@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import scipy.stats
 
+from dczero.core.intervals import Estimate, contrast
 from dczero.experiments.studies.paper_plans import SIZES, figure2
 from dczero.experiments.studies.study import Results
 from dczero.experiments.studies.verdicts import (
@@ -18,7 +19,6 @@ from dczero.experiments.studies.verdicts import (
     judge_recurrence,
     winner,
 )
-from dczero.intervals import Estimate, contrast
 
 
 def around(mean, half_width):

@@ -10,14 +10,14 @@ import scipy.stats
 
 import dczero
 from dczero.cli.main import main
-from dczero.figures.fit import _actions
+from dczero.core.rollout import play_episode
 from dczero.logs import effect_words
 from dczero.logs.action_effects import MOST_ACTIONS, action_effects, find_baseline
 from dczero.logs.chances import refuse_late_features
 from dczero.logs.columns import LogColumns
 from dczero.logs.reading import read_log
 from dczero.logs.simulator import FitEnv
-from dczero.rollout import play_episode
+from dczero.runs.figures.fit import _actions
 from dczero.runs.fit_folder import load_fit
 from envs import InputError
 

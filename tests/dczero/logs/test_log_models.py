@@ -12,17 +12,17 @@ import scipy.optimize
 import scipy.special
 import scipy.stats
 
-from dczero.history.events import Events, Rows, take
-from dczero.history.hazard import counted_uses, hazard, logged_uses
-from dczero.history.logistic import Design, Logistic, estimate_alpha
-from dczero.history.regression import Regression, Table, Whitened
-from dczero.history.rung import Traces, TrainingData
-from dczero.history.tally import Tally
 from dczero.logs.columns import LogColumns
 from dczero.logs.coverage import unknowns
 from dczero.logs.endings import find_endings, fit_leaving
 from dczero.logs.ensemble import Ensemble
 from dczero.logs.fit_file import FitFile
+from dczero.logs.models.events import Events, Rows, take
+from dczero.logs.models.hazard import counted_uses, hazard, logged_uses
+from dczero.logs.models.logistic import Design, Logistic, estimate_alpha
+from dczero.logs.models.regression import Regression, Table, Whitened
+from dczero.logs.models.rung import Traces, TrainingData
+from dczero.logs.models.tally import Tally
 from dczero.logs.order import shortest_window, study_order
 from dczero.logs.reading import read_log
 from dczero.logs.scores import mean_auc, mean_per_row, split_users, users_differ

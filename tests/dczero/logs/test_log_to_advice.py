@@ -18,19 +18,19 @@ import pytest
 import dczero
 import dczero.gym
 from dczero.cli.main import main
-from dczero.history.events import Events, Rows, take
+from dczero.core.rollout import Stream
+from dczero.core.wording import spelled
 from dczero.logs.advice import Plan, advise
 from dczero.logs.columns import LogColumns
 from dczero.logs.ensemble import Ensemble
 from dczero.logs.following import Follower
+from dczero.logs.models.events import Events, Rows, take
 from dczero.logs.prediction import predict_returns
 from dczero.logs.reading import read_log
 from dczero.logs.simulator import FitEnv
-from dczero.rollout import Stream
 from dczero.runs.comparison import return_interval
 from dczero.runs.fit_folder import load_fit
 from dczero.runs.folder import claim_folder
-from dczero.wording import spelled
 
 TUTORIAL = Path(__file__).parents[3] / "docs" / "tutorials" / "your-logs.md"
 _ONCE, _WEEKLY = (

@@ -4,10 +4,10 @@ import jax
 import numpy as np
 import pytest
 
-from dczero.config.train import TrainConfig
+from dczero.core.trainer import Learnt
 from dczero.runs import checkpoints
 from dczero.runs.checkpoints import Checkpoint, restore_checkpoint, save_checkpoint
-from dczero.trainer import Learnt
+from dczero.runs.config.train import TrainConfig
 from envs import InputError
 
 CONFIG = TrainConfig()

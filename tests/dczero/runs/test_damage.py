@@ -20,9 +20,9 @@ from tensorboardX.proto.event_pb2 import Event
 
 import dczero
 from dczero.cli.main import main
-from dczero.config.train import TrainConfig
 from dczero.runs import folder as folders
 from dczero.runs import run_folder
+from dczero.runs.config.train import TrainConfig
 from dczero.runs.folder import claim_folder, store
 from dczero.runs.loop import Loop
 from dczero.runs.terminal import Stopped

@@ -6,7 +6,13 @@ from pathlib import Path
 ROOT = Path(__file__).parents[3]
 FROZEN = "dczero/legacy/forecaster/", "dczero/legacy/without_reward.py"
 # The interfaces through which any agent meets a trainer and an environment, and its stored settings.
-INTERFACES = {"dczero.agent", "dczero.trajectory", "dczero.config.train", "envs.dcmdp", "envs.errors"}
+INTERFACES = {
+    "dczero.core.agent",
+    "dczero.core.trajectory",
+    "dczero.runs.config.train",
+    "envs.dcmdp",
+    "envs.errors",
+}
 OURS = "dczero", "envs", "tabular"
 
 
@@ -41,4 +47,4 @@ def test_a_frozen_agent_imports_no_live_layer():
     modules = {module for file, pairs in IMPORTS.items() if file.startswith(FROZEN) for module, _ in pairs}
     ours = {module for module in modules if module.partition(".")[0] in OURS}
     live = {module for module in ours if not module.startswith("dczero.legacy.forecaster.")}
-    assert "dczero.agent" in live and live <= INTERFACES
+    assert "dczero.core.agent" in live and live <= INTERFACES

@@ -11,11 +11,11 @@ import pytest
 
 import dczero
 from dczero.cli.main import main
-from dczero.config.loading import changed_keys, load_config, parse_overrides
-from dczero.config.train import TrainConfig
 from dczero.legacy.configs import KEYS_SINCE_FORMAT_1
 from dczero.runs import run_folder
 from dczero.runs.checkpoints import read_weights, restore_checkpoint
+from dczero.runs.config.loading import changed_keys, load_config, parse_overrides
+from dczero.runs.config.train import TrainConfig
 from dczero.runs.env_building import build_env
 from dczero.runs.env_source import kept_source
 from dczero.runs.estimate_file import kept_estimate

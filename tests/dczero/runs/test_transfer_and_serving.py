@@ -16,7 +16,7 @@ import pytest
 
 import dczero
 from dczero.cli.main import main
-from dczero.rollout import Stream, agent_actor, at_every_step, play_episode, stream_key
+from dczero.core.rollout import Stream, agent_actor, at_every_step, play_episode, stream_key
 from dczero.runs import run_folder
 from dczero.runs.checkpoints import inherited_weights
 from dczero.runs.launch import starting_weights

@@ -1,0 +1,304 @@
+"""Compiles any agent's acting and learning once, for all seeds and devices. Arrays start with [seeds]."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.sharding import Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
+from numpy.typing import ArrayLike
+
+from dczero.core.agent import BATCH_AXIS, Agent
+from dczero.core.programs import COMPANY, Program
+from dczero.core.rollout import Stream, Trace, agent_actor, at_every_step, diagnose, play_batch, stream_key
+from dczero.core.templates import Template
+from dczero.core.trajectory import Trajectory
+from envs.dcmdp import Environment
+from envs.errors import InputError
+from envs.faults import refuse_faults
+from envs.machine import usable_cores
+
+SEED_AXIS = "seed"
+MOST_BATCHES = 4  # at once, since each takes memory
+# What to lower when a program does not fit in memory.
+STATE_SIZES = "seeds, env.horizon, or the size of the agent's weights or replay (learner.replay_episodes)"
+PLAYING_SIZES = "seeds, actor.episodes, env.horizon, env.actions, or the size of the agent's search"
+LEARNING_SIZES = "seeds, actor.episodes, or the size of the agent's batches, networks or replay"
+Measures = dict[str, np.ndarray]
+
+
+class Learnt(NamedTuple):
+    """What an agent carries from one iteration to the next. The names are those in stored files."""
+
+    weights: Any
+    state: Any
+
+
+class Trainer:
+    """An iteration plays `episodes` whole episodes side by side, then hands them to the agent.
+
+    `batch_sizes` names any batches that the agent splits along `BATCH_AXIS`, for the check that they divide.
+    The templates' numbers are arguments of the compiled programs, so runs that differ in them compile once.
+    """
+
+    def __init__(
+        self,
+        agent: Template[Agent],
+        env: Template[Environment],
+        seeds: Sequence[int],
+        episodes: int,
+        batch_sizes: Mapping[str, int] | None = None,
+        runs_briefly: bool = False,
+    ) -> None:
+        self.agent = agent.value
+        self.env = env.value
+        self.episodes = episodes
+        self._templates: tuple[Template[Any], ...] = agent, env
+        self._numbers = agent.values, env.values
+        self.seeds = np.array(seeds, np.int32)
+        self.steps_per_iteration = episodes * self.env.spec.horizon  # at most
+        sizes = {"actor.episodes": episodes, **(batch_sizes or {})}
+        self.mesh = Mesh(arrange_devices(len(seeds), jax.devices(), sizes), (SEED_AXIS, BATCH_AXIS))
+        # A CPU is fastest with one seed's data in its cache; an accelerator with all at once.
+        self.seeds_take_turns = self.mesh.devices.flat[0].platform == "cpu"
+        self.compiled_init = self._compile(self._init, 1, 0, P(SEED_AXIS), STATE_SIZES, runs_briefly=True)
+        self.compiled_play = self._compile(
+            self._play, 4, 2, (P(SEED_AXIS), P(), P()), PLAYING_SIZES, runs_briefly
+        )
+        self.compiled_learn = self._compile(
+            self._learn, 5, 0, (P(SEED_AXIS), P()), LEARNING_SIZES, runs_briefly, donate_argnums=0
+        )
+
+    def check_state_fits(self) -> None:
+        self.compiled_init.check_results_fit(self.seeds, self._numbers)
+
+    def start_compiling(self, from_scratch: bool) -> None:
+        """All that training needs then compiles side by side, and beside the caller's next steps."""
+        if self.compiled_play.company:
+            return
+        if from_scratch:
+            self.compiled_init.start(self.seeds, self._numbers)
+        _ = self._compiling
+
+    def finish_compiling(self) -> None:
+        """Refuses a run that does not fit in memory."""
+        if not self.compiled_play.company:
+            for compiling in self._compiling:
+                compiling.result()
+
+    @functools.cached_property
+    def _compiling(self) -> list[Future]:
+        """Kept, since it can take a trace of the agent to find the shapes."""
+        return [program.start(*arguments) for program, arguments in self.programs()]
+
+    def programs(self) -> Iterator[tuple[Program, tuple[Any, ...]]]:
+        """Playing and learning, each with the shapes of its arguments."""
+        learnt = self.shapes()
+        counts = self.seeds.astype(np.uint32)
+        active = self.seeds >= 0
+        playing = learnt.weights, self.seeds, counts, active, np.uint32(0), np.bool_(True), self._numbers
+        yield self.compiled_play, playing
+        episodes = self.compiled_play.shapes(*playing)[0]
+        yield self.compiled_learn, (learnt, episodes, self.seeds, counts, active, self._numbers)
+
+    def init(self) -> Learnt:
+        return self.compiled_init(self._spread(self.seeds), self._numbers)
+
+    def iterate(
+        self, learnt: Learnt, iteration: ArrayLike, active: ArrayLike = True
+    ) -> tuple[Learnt, Measures]:
+        """`learnt` is donated, and cannot be used again. The other two are one value, or one for each seed.
+
+        Where episodes can end early, seeds need unequal numbers of iterations. One that is not `active`
+        waits, and its measures mean nothing.
+        """
+        first = np.asarray(iteration) * self.episodes
+        episodes, measures = self._play_batch(learnt.weights, self.seeds, Stream.ACTING, first, active)
+        each = self._spread(self.seeds), self._per_seed(iteration, np.uint32), self._per_seed(active, bool)
+        learnt, metrics = self.compiled_learn(learnt, episodes, *each, self._numbers)
+        played = {
+            "train_return": measures["return"].mean(1),
+            "train_steps": measures["length"].astype(int).sum(1),
+        }
+        return learnt, played | jax.device_get(metrics)
+
+    def evaluate(
+        self,
+        weights: Any,
+        episodes: int,
+        stream: Stream,
+        seed: int = 0,
+        report: Callable[[int], None] | None = None,
+    ) -> Measures:
+        """`diagnose` of each episode, [seeds, episodes]. All seeds play the same episodes."""
+
+        def play(first: int) -> Measures:
+            return self._play_batch(weights, np.full_like(self.seeds, seed), stream, first, True)[1]
+
+        batches = []
+        firsts = range(0, episodes, self.episodes)
+        threads = self.batches_at_once()
+        with ThreadPoolExecutor(threads) as pool:
+            each = pool.map if threads > 1 else map
+            # The first batch compiles, so it plays alone.
+            for batch in itertools.chain([play(0)], each(play, firsts[1:])):
+                batches.append(batch)
+                if report:
+                    report(min(len(batches) * self.episodes, episodes))
+        return jax.tree.map(lambda *parts: np.concatenate(parts, axis=1)[:, :episodes], *batches)
+
+    def batches_at_once(self) -> int:
+        """Of an evaluation. A batch is too small for two cores. Several devices must keep in step."""
+        is_one_cpu = self.seeds_take_turns and self.mesh.size == 1 and not COMPANY.get()
+        return min(usable_cores(), MOST_BATCHES) if is_one_cpu else 1
+
+    def shapes(self) -> Learnt:
+        return self.compiled_init.shapes(self.seeds, self._numbers)
+
+    def place(self, tree: Any) -> Any:
+        """Spreads whole arrays over the devices, however many there were when they were saved."""
+        # A copy: what was learnt is donated, and a CPU would otherwise share NumPy's memory.
+        return jax.tree.map(lambda part: self._spread(part).copy(), tree)
+
+    def _play_batch(
+        self, weights: Any, seeds: np.ndarray, stream: Stream, first: ArrayLike, active: ArrayLike
+    ) -> tuple[Trajectory, Measures]:
+        each = self._spread(seeds), self._per_seed(first, np.uint32), self._per_seed(active, bool)
+        # Training and evaluation differ only in run-time values, so they share one compiled program.
+        explore = np.bool_(stream == Stream.ACTING)
+        episodes, measures, faults = self.compiled_play(
+            weights, *each, np.uint32(stream), explore, self._numbers
+        )
+        refuse_faults(self.env.spec, np.asarray(faults), "the agent")
+        return episodes, jax.device_get(measures)
+
+    def _per_seed(self, values: ArrayLike, kind: type) -> Array:
+        return self._spread(np.broadcast_to(values, self.seeds.shape).astype(kind))
+
+    def _spread(self, array: np.ndarray) -> Array:
+        sharding = NamedSharding(self.mesh, P(SEED_AXIS))
+        return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)
+
+    def _init(self, agent: Agent, env: Environment, seed: Array) -> Learnt:
+        key = stream_key(seed, Stream.INIT, 0)
+        return _firm(Learnt(*agent.init(key, env.observe(env.example_state(key)))))
+
+    def _play(
+        self,
+        agent: Agent,
+        env: Environment,
+        weights: Any,
+        seed: Array,
+        first: Array,
+        active: Array,
+        stream: Array,
+        explore: Array,
+    ) -> Any:
+        def summarise(episode: Trajectory, trace: Trace) -> tuple[Trajectory, dict[str, Array]]:
+            return episode, diagnose(episode, trace, agent.discount)
+
+        def play(numbers: Array) -> tuple[Trajectory, dict[str, Array], Array]:
+            actor = agent_actor(env, agent, weights, explore)
+            (episodes, measures), faults = play_batch(
+                env.as_played(explore), actor, summarise, seed, stream, numbers
+            )
+            return episodes, measures, faults
+
+        numbers = first + jnp.arange(self.episodes, dtype=jnp.uint32)
+        share = numbers.reshape(self.mesh.shape[BATCH_AXIS], -1)[jax.lax.axis_index(BATCH_AXIS)]
+        played = self._if_active(active, play, share, lambda share, zeros: zeros)
+        return jax.lax.all_gather(played, BATCH_AXIS, tiled=True)
+
+    def _learn(
+        self,
+        agent: Agent,
+        env: Environment,
+        learnt: Learnt,
+        episodes: Trajectory,
+        seed: Array,
+        iteration: Array,
+        active: Array,
+    ) -> tuple[Learnt, dict[str, Array]]:
+        def learn(learnt: Learnt) -> tuple[Learnt, dict[str, Array]]:
+            key = stream_key(seed, Stream.LEARNING, iteration)
+            weights, state, metrics = agent.learn(*learnt, at_every_step(episodes), key)
+            # The last update can ruin the weights while every loss is still finite.
+            squares = [jnp.sum(jnp.square(jnp.asarray(part, float))) for part in jax.tree.leaves(weights)]
+            norm = jnp.sqrt(jnp.array(squares).sum())
+            return _firm((Learnt(weights, state), {**metrics, "weight_norm": norm}))
+
+        return self._if_active(active, learn, learnt, lambda learnt, zeros: (learnt, zeros[1]))
+
+    def _if_active(
+        self, active: Array, function: Callable[[Any], Any], given: Any, otherwise: Callable[[Any, Any], Any]
+    ) -> Any:
+        """`otherwise` gets what `function` would have, and zeros in the shape of its result."""
+        if len(self.seeds) == 1 or not self.env.spec.terminates:
+            return function(given)
+        function = jax.jit(function)  # so that it is traced once
+        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, given))
+        return jax.lax.cond(active, function, lambda given: otherwise(given, zeros), given)
+
+    def _compile(
+        self,
+        function: Callable[..., Any],
+        per_seed: int,
+        shared: int,
+        outputs: Any,
+        sized_by: str,
+        runs_briefly: bool,
+        **options: Any,
+    ) -> Program:
+        """Runs `function` for every seed. Its first `per_seed` arguments have a seed axis.
+
+        The program takes the numbers last, and `function` gets the agent and the environment first.
+        """
+
+        def local_seeds(*arguments: Any) -> Any:
+            filled = [
+                each.filled(values) for each, values in zip(self._templates, arguments[-1], strict=True)
+            ]
+
+            def one_seed(own: Any) -> Any:
+                return function(*filled, *own, *arguments[per_seed:-1])
+
+            if self.seeds_take_turns:
+                return jax.lax.map(one_seed, arguments[:per_seed])
+            return jax.vmap(one_seed)(arguments[:per_seed])
+
+        inputs = (P(SEED_AXIS),) * per_seed + (P(),) * (shared + 1)
+        sharded = jax.shard_map(
+            local_seeds, mesh=self.mesh, in_specs=inputs, out_specs=P(SEED_AXIS), check_vma=False
+        )
+        in_shardings, out_shardings = jax.tree.map(
+            lambda spec: NamedSharding(self.mesh, spec), (inputs, outputs)
+        )
+        options |= {"in_shardings": in_shardings, "out_shardings": out_shardings}
+        known = [each.identity for each in self._templates]
+        identity = repr((function.__name__, self.episodes, *known)) if all(known) else None
+        return Program(sharded, sized_by, identity, runs_briefly, **options)
+
+
+def arrange_devices(seeds: int, devices: Sequence[Any], batch_sizes: Mapping[str, int]) -> np.ndarray:
+    """Spreads the seeds as far as they divide evenly; the devices left over split each seed's batches."""
+    across = math.gcd(seeds, len(devices))
+    within = len(devices) // across
+    for key, size in batch_sizes.items():
+        if size % within:
+            raise InputError(
+                f"{key} ({size}) must be a multiple of {within} to run {seeds} seeds on "
+                f"{len(devices)} devices; change it, or use a multiple of {len(devices)} seeds"
+            )
+    return np.array(devices).reshape(across, within)
+
+
+def _firm(tree: Any) -> Any:
+    """Python's numbers are weakly typed and restored ones are not, so a resumed run could round otherwise."""
+    return jax.tree.map(lambda part: jnp.asarray(part, jnp.result_type(part)), tree)

@@ -1,1 +1,0 @@
-"""Playing and training in simulators that step in Python, on the host."""

@@ -1,0 +1,170 @@
+"""The pictures and the page of `dczero fit`, from its report."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from dczero.logs import answers, effect_words
+from dczero.runs.figures.page import CAUSES, Section, file_names, page
+from dczero.runs.figures.style import PALETTE, add_legend, draw_band, new_figure, plain
+
+Report = dict[str, Any]
+_SCOPES = {"item": "same item", "group": "same group", "anything": "anything else"}
+_ACTIONS_CAPTION = "What taking each action does, with 95% intervals. A filled dot marks a clear effect."
+_CAPTIONS = {
+    "ladder": "Six models, each with more history than the one below it. A lower log-loss is better.",
+    "effects": "What a response does to its own later chance. Above 0 is attraction, and below it novelty.",
+    "calibration": "The best model's chances against what users did that it never saw.",
+    "simulator": "The fit as a simulator, against users that it never saw.",
+}
+_KIND_TITLES = {
+    "now": "Now",
+    "later": "In the rest of the episode",
+    "leaving": "The chance of leaving",
+    "per_step": "Now: change with each step",
+    "per_recent_use": "Now: change with each recent use",
+}
+
+
+def draw_fit(report: Report) -> dict[str, Figure]:
+    """By the stem of its file."""
+    drawings = {
+        "actions": _actions,
+        "ladder": _ladder,
+        "effects": _effects,
+        "calibration": _calibration,
+        "simulator": _simulator,
+    }
+    return {name: draw(report) for name, draw in drawings.items()}
+
+
+def fit_page(report: Report, pictures: Mapping[str, bytes]) -> str:
+    tells = {
+        "effects": report["order_matters"],
+        "simulator": answers.steps_in(report) > report["log"]["episodes"],
+    }
+    shown = {caption: pictures[name] for name, caption in _CAPTIONS.items() if tells.get(name, True)}
+    sections = [
+        Section(answers.headline(report), shown, answers.ladder_table(report), answers.answers(report))
+    ]
+    limits = [*answers.unknowns_in_words(report), CAUSES]
+    findings = effect_words.effects_in_words(report)
+    if headline := effect_words.headline(report):
+        picture = {_ACTIONS_CAPTION: pictures["actions"]}
+        sections.insert(0, Section(headline, picture, effect_words.effects_table(report), findings))
+    else:
+        limits = findings + limits
+    title = f"A fit of {file_names(report['reading']['files'])}: {answers.sizes_in_words(report)}"
+    return page(title, sections, limits)
+
+
+def _actions(report: Report) -> Figure:
+    """A panel for each kind of effect, and a line in it for each action."""
+    shown = effect_words.shown_effects(report)
+    kinds = [kind for kind in _KIND_TITLES if any(kind in own for own in shown.values())] or ["now"]
+    columns = min(len(kinds), 3)
+    rows = -(-len(kinds) // columns)
+    inches = (3.0 if columns > 1 else 5.0, 1.0 + 0.17 * max(len(shown), 2))
+    figure, panels = new_figure(rows, columns, inches, sharey=True)
+    for panel, kind in zip(panels, kinds, strict=False):
+        panel.axvline(0, color="grey", linewidth=0.6)
+        for line, own in enumerate(shown.values()):
+            if effect := own.get(kind):
+                colour = PALETTE[effect["clear"]]
+                panel.plot([effect["low"], effect["high"]], [line, line], color=colour)
+                panel.plot(
+                    effect["estimate"], line, "o", color=colour, mfc=colour if effect["clear"] else "white"
+                )
+        panel.set_title(_KIND_TITLES[kind], fontsize="medium")
+        panel.locator_params("x", nbins=4)
+    for panel in panels[len(kinds) :]:
+        panel.set_visible(False)
+    panels[0].set_yticks(range(len(shown)), [plain(action[:24]) for action in shown])
+    panels[0].set_ylim(max(len(shown), 1) - 0.5, -0.5)
+    title, *_ = effect_words.effects_table(report)
+    figure.suptitle(plain(title) if shown else "No two actions could be compared", fontsize="medium")
+    return figure
+
+
+def _ladder(report: Report) -> Figure:
+    figure, panels = new_figure(columns=2, inches=(3.4, 2.6), sharey=True)
+    for panel, (key, label) in zip(panels, {"log_loss": "log-loss", "auc": "AUC"}.items(), strict=True):
+        for row, (name, scores) in enumerate(report["models"].items()):
+            colour = PALETTE[name == report["best"]]
+            panel.plot(
+                scores[f"{key}_interval"] or [], [row] * len(scores[f"{key}_interval"] or []), color=colour
+            )
+            panel.plot(np.array(scores[key], float), row, "o", color=colour)
+        panel.set_xlabel(f"{label} on held-out users")
+    labels = [name + " (best)" * (name == report["best"]) for name in report["models"]]
+    panels[0].set_yticks(range(len(labels)), labels)
+    return figure
+
+
+def _effects(report: Report) -> Figure:
+    figure, (panel,) = new_figure(inches=(5.0, 3.4))
+    lines = []
+    for colour, (scope, label) in zip(PALETTE, _SCOPES.items(), strict=False):
+        if (effect := report["effects"].get(scope)) and effect["curve"]:
+            lags, reach = np.arange(len(effect["curve"])) + 1, np.diff(effect["curve_intervals"])[:, 0] / 2
+            lines.append(
+                draw_band(panel, lags, effect["curve"], reach, color=colour, label=label, marker=".")
+            )
+    if found := report["dependence"]:
+        fading = found["decay"] ** np.arange(min(report["simulator"]["horizon"], 100))
+        for colour, name in zip(PALETTE, ("attraction", "novelty"), strict=False):
+            curve, reach = np.outer([found[name]["estimate"], np.ptp(found[name]["interval"]) / 2], fading)
+            label = f"{name}, after {found[name]['share']:.0%} of the rows"
+            lines.append(draw_band(panel, np.arange(len(curve)) + 1, curve, reach, color=colour, label=label))
+    panel.axhline(0, color="grey", linewidth=0.6)
+    _lag_axis(panel, "steps after the response")
+    panel.set_ylabel("what it adds to its own log-odds")
+    add_legend(panel, lines)
+    return figure
+
+
+def _calibration(report: Report) -> Figure:
+    figure, (panel,) = new_figure(inches=(3.4, 3.3))
+    bins = report["calibration"]
+    panel.plot([0, 1], [0, 1], color="grey", linewidth=0.6)
+    areas = 6 + 90 * np.array(bins["rows"]) / max(bins["rows"])
+    panel.scatter(bins["predicted"], bins["real"], areas, color=PALETTE[0])
+    panel.set(xlabel=f"chance by the rung {report['best']}", ylabel="share among held-out users")
+    panel.set_title("A dot's area shows its rows", fontsize="medium")
+    return figure
+
+
+def _simulator(report: Report) -> Figure:
+    figure, (shares, repeats) = new_figure(columns=2)
+    check, lines = report["simulator"], []
+    for colour, (name, points) in zip(PALETTE, check["shares"].items(), strict=False):
+        lines.append(_real_and_simulated(shares, points, colour))
+        lines[-1].set_label(plain(name[:30]))
+    shares.set(xlabel="step", ylabel="share of the responses")
+    add_legend(shares, lines)
+    _real_and_simulated(repeats, check["repeats"], PALETTE[-1])
+    _lag_axis(repeats, "steps between two responses")
+    repeats.set_ylabel("share that are the same")
+    key: dict[str, Any] = {"held-out users": {"marker": "o", "linestyle": ""}, "simulated": {}}
+    lines = [Line2D([], [], color="grey", label=label, **look) for label, look in key.items()]
+    add_legend(figure, lines, loc="outside lower center", ncols=2)
+    return figure
+
+
+def _real_and_simulated(panel: Axes, points: list[dict[str, Any]], colour: str) -> Line2D:
+    """The band is the interval of the gap between the two."""
+    steps, real, simulated = ([each[key] for each in points] for key in ("step", "real", "simulated"))
+    panel.plot(steps, real, "o", color=colour, markersize=4)
+    reach = [np.ptp(each["gap_interval"] or 0) / 2 for each in points]
+    return draw_band(panel, steps, simulated, reach, color=colour)
+
+
+def _lag_axis(panel: Axes, label: str) -> None:
+    panel.set_xlim(left=0.9, right=max(panel.get_xlim()[1], 2))
+    panel.set_xscale("log", base=2)
+    panel.xaxis.set_major_formatter("{x:g}")
+    panel.set_xlabel(label)
