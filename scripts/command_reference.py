@@ -1,9 +1,8 @@
 """Prints docs/reference/commands.md from the commands' own parsers."""
 
 import argparse
-import importlib
 
-from dczero.cli.main import COMMANDS
+from dczero.cli.main import COMMANDS, parser_of
 
 INTRODUCTION = """# Commands
 
@@ -14,13 +13,12 @@ Bad input gives one line on standard error, and exit status 2.
 
 def main() -> None:
     print(INTRODUCTION)
-    for name, summary in COMMANDS.items():
-        parser = argparse.ArgumentParser(add_help=False)
-        importlib.import_module(f"dczero.cli.{name}").add_arguments(parser)
+    for name, command in COMMANDS.items():
+        summary = command.summary
         print(f"\n## `dczero {name}`\n\n{summary[0].upper()}{summary[1:]}.\n")
         print("| Argument | Meaning |\n|---|---|")
-        for action in parser._actions:
-            if action.help != argparse.SUPPRESS:
+        for action in parser_of(name)._actions:
+            if action.dest != "help" and action.help != argparse.SUPPRESS:
                 cells = f"`{spelling(action)}`", (action.help or "") % vars(action)
                 print("|", " | ".join(cell.replace("|", r"\|") for cell in cells), "|")
 

@@ -1,4 +1,3 @@
-import argparse
 import importlib
 import re
 import shlex
@@ -7,6 +6,8 @@ import sys
 from pathlib import Path
 
 import pytest
+
+from dczero.cli.main import parser_of
 
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
@@ -39,6 +40,6 @@ def test_every_command_in_the_manual_parses():
     assert len(lines) > 50
     for line in lines:
         name, *words = shlex.split(line, comments=True)
-        parser = argparse.ArgumentParser(prog=line)
-        importlib.import_module(f"dczero.cli.{name}").add_arguments(parser)
+        parser = parser_of(name)
+        parser.prog = line
         parser.parse_intermixed_args(words)

@@ -1,7 +1,8 @@
 """Parses the command line and turns bad input into one line on standard error.
 
-A command's module has `add_arguments(parser)` and `run(args)`. It imports JAX, pandas and the like inside
-`run`, after it has checked its input, so that `--help` and a config error come at once.
+A command is two functions, `NAME_arguments(parser)` and `NAME_command(args)`. The second imports JAX, pandas
+and the like only after it has checked its input, so that `--help` and a config error come at once. It sends
+what a user's code prints to standard error, where that cannot spoil `--json`.
 """
 
 import argparse
@@ -13,31 +14,38 @@ import sys
 import warnings
 from collections.abc import Sequence
 from importlib import metadata
-from typing import NoReturn
+from types import ModuleType
+from typing import NamedTuple, NoReturn
 
 from dczero.runs.terminal import Diverged, Stopped, tolerate_any_encoding
 from envs.errors import InputError
 from envs.machine import keep_compiled_programs
 
+
+class Command(NamedTuple):
+    module: str  # of this package
+    summary: str
+
+
 COMMANDS = {
-    "train": "train an agent, or resume a run",
-    "evaluate": "compare a trained agent with the reference policies",
-    "references": "the returns of the reference policies",
-    "inspect": "draw what a trained agent believes in an episode",
-    "check": "check an environment of your own",
-    "sweep": "train over a grid of settings",
-    "tune": "search for the settings with which agents do best",
-    "plot": "draw the curves of runs",
-    "compare": "differences between agents, with intervals, as tables",
-    "collect": "write a log of a policy in an environment",
-    "fit": "find out from a log how history matters, and make a simulator",
-    "estimate": "what a policy would have earned on the real users of a log",
-    "advise": "the next action for each user in a log",
-    "export": "write a trained agent to a file that needs only JAX",
-    "embed": "compute user and movie embeddings from ratings",
-    "solve": "plan in a tabular model",
-    "regret": "measure the regret of tabular learners",
-    "reproduce": "run what is missing of an experiment, and draw its figures",
+    "train": Command("training", "train an agent, or resume a run"),
+    "evaluate": Command("training", "compare a trained agent with the reference policies"),
+    "references": Command("training", "the returns of the reference policies"),
+    "inspect": Command("training", "draw what a trained agent believes in an episode"),
+    "check": Command("environments", "check an environment of your own"),
+    "sweep": Command("experiments", "train over a grid of settings"),
+    "tune": Command("experiments", "search for the settings with which agents do best"),
+    "plot": Command("results", "draw the curves of runs"),
+    "compare": Command("results", "differences between agents, with intervals, as tables"),
+    "collect": Command("logs", "write a log of a policy in an environment"),
+    "fit": Command("logs", "find out from a log how history matters, and make a simulator"),
+    "estimate": Command("logs", "what a policy would have earned on the real users of a log"),
+    "advise": Command("logs", "the next action for each user in a log"),
+    "export": Command("training", "write a trained agent to a file that needs only JAX"),
+    "embed": Command("environments", "compute user and movie embeddings from ratings"),
+    "solve": Command("environments", "plan in a tabular model"),
+    "regret": Command("experiments", "measure the regret of tabular learners"),
+    "reproduce": Command("experiments", "run what is missing of an experiment, and draw its figures"),
 }
 
 
@@ -53,11 +61,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         _take_over_the_process()
     argv = sys.argv[1:] if argv is None else list(argv)
     name = _command_parser().parse_args(argv[:1]).command
-    command = importlib.import_module(f"dczero.cli.{name}")
-    parser = _Parser(prog=f"dczero {name}", description=COMMANDS[name])
-    command.add_arguments(parser)
+    parser = parser_of(name)
+    run = getattr(_module_of(name), f"{name}_command")
     try:
-        return command.run(parser.parse_intermixed_args(argv[1:])) or 0
+        return run(parser.parse_intermixed_args(argv[1:])) or 0
     except (InputError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
@@ -70,6 +77,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
         return 130
+
+
+def parser_of(name: str) -> argparse.ArgumentParser:
+    parser = _Parser(prog=f"dczero {name}", description=COMMANDS[name].summary)
+    getattr(_module_of(name), f"{name}_arguments")(parser)
+    return parser
+
+
+def _module_of(name: str) -> ModuleType:
+    return importlib.import_module(f"dczero.cli.{COMMANDS[name].module}")
 
 
 def _take_over_the_process() -> None:
@@ -92,6 +109,6 @@ def _command_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"dczero {metadata.version('dczero')}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, summary in COMMANDS.items():
-        commands.add_parser(name, help=summary)
+    for name, command in COMMANDS.items():
+        commands.add_parser(name, help=command.summary)
     return parser

@@ -232,7 +232,7 @@ class Run:
         **columns: str | None,
     ) -> dict[str, Any]:
         """`dczero estimate`, for one of the run's seeds: what `--json` prints. The keywords are its flags."""
-        return self._in_fit(seed).estimate(log, checked_question(share, carry_over), columns)
+        return fitted_run(self, seed).estimate(log, checked_question(share, carry_over), columns)
 
     def advise(
         self,
@@ -244,15 +244,7 @@ class Run:
         **columns: str | None,
     ) -> pd.DataFrame:
         """The table that `dczero advise` writes. The keywords are its flags."""
-        return self._in_fit(seed).advise(log, policy, top, columns)
-
-    def _in_fit(self, seed: int | None) -> FittedRun:
-        if not isinstance(self._env, FitEnv) or self.config.agent.is_oracle:
-            raise InputError("this needs a run that was trained with env.fit, and is no oracle")
-        agent = Follower.of_agent(self._trainer.agent, self._weights_of(seed))
-        config = self.config.model_copy(update={"seeds": [self.config.seeds[0] if seed is None else seed]})
-        folder = self.folder if self._env is self._trained_in else None
-        return FittedRun(folder, config, self.steps, self._env, agent, self._agent_code)
+        return fitted_run(self, seed).advise(log, policy, top, columns)
 
     def player(self, seed: int | None = None) -> Player:
         """The agent that one of the run's seeds trained; by default the first."""
@@ -311,3 +303,13 @@ class Run:
         trainer = trainer_for(self._make(config, self._told), self._env, config)
         self._searching = {simulations: trainer}
         return trainer
+
+
+def fitted_run(run: Run, seed: int | None) -> FittedRun:
+    """One seed of a run that was trained in a fit, as estimates and advice need it."""
+    if not isinstance(run._env, FitEnv) or run.config.agent.is_oracle:
+        raise InputError("this needs a run that was trained with env.fit, and is no oracle")
+    agent = Follower.of_agent(run._trainer.agent, run._weights_of(seed))
+    config = run.config.model_copy(update={"seeds": [run.config.seeds[0] if seed is None else seed]})
+    folder = run.folder if run._env is run._trained_in else None
+    return FittedRun(folder, config, run.steps, run._env, agent, run._agent_code)

@@ -1,4 +1,4 @@
-"""`dczero compare DIR... [--out DIR]`."""
+"""The commands that read finished runs: `plot` and `compare`."""
 
 import argparse
 import contextlib
@@ -6,11 +6,48 @@ import sys
 from pathlib import Path
 
 from dczero.cli import arguments
+from dczero.runs.folder import folder_kind
 from dczero.runs.terminal import print_json, print_table, say
 from envs.errors import InputError
 
+PLOT_FOLDER = Path("runs", "plot")
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+
+def plot_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "folders",
+        nargs="+",
+        type=arguments.path,
+        metavar="DIR",
+        help="a run, a regret folder, or a folder of them",
+    )
+    parser.add_argument(
+        "--metric",
+        default="eval_return",
+        help="a column of metrics.csv, or regret (default: %(default)s, or regret if no DIR holds a run)",
+    )
+    parser.add_argument(
+        "--out",
+        type=arguments.path,
+        metavar="DIR",
+        help=f"where METRIC.png, .pdf and .csv go (default: into a single sweep, or else {PLOT_FOLDER})",
+    )
+
+
+def plot_command(args: argparse.Namespace) -> None:
+    from dczero.experiments.figures.curves import final_table
+    from dczero.experiments.results.curves import read_curves, write_curves
+
+    first, *others = args.folders
+    is_one_sweep = not others and folder_kind(first) == "sweep"
+    out = args.out or (first if is_one_sweep else PLOT_FOLDER)
+    curves = read_curves(args.folders, args.metric)
+    write_curves(curves, out)
+    print_table(f"{curves.metric} at the end of each curve", *final_table(curves.groups, curves.axis))
+    say(f"Wrote {out / curves.metric}.png, .pdf and .csv.")
+
+
+def compare_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "sources",
         nargs="+",
@@ -25,7 +62,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_json(parser)
 
 
-def run(args: argparse.Namespace) -> None:
+def compare_command(args: argparse.Namespace) -> None:
     named = [_path_and_label(text) for text in args.sources]
     out = arguments.out_folder(args.out, "compare")
 
@@ -33,7 +70,6 @@ def run(args: argparse.Namespace) -> None:
     from dczero.experiments.results.entries import Source
 
     sources = [Source(path, label) for path, label in named]
-    # What a user's code prints must not spoil `--json`.
     with contextlib.redirect_stdout(sys.stderr):
         comparison = compare_sources(sources, args.baseline, args.episodes, args.seed, out)
     if args.json:
