@@ -18,7 +18,7 @@ def resolve_embeddings(
         embeddings = load_embeddings(path)
     else:
         # Only this case needs pandas and scipy.
-        from envs.ratings.cache import embed_ratings
+        from envs.ratings.embedding import embed_ratings
 
         return embed_ratings(source, rank, min_ratings, say, columns or None)
     if columns:

@@ -28,9 +28,9 @@ from dczero.logs.following import Follower
 from dczero.logs.judging import Judge, amount_range, steps_in
 from dczero.logs.ratios import Ratios, single_ratios, slate_ratios
 from dczero.logs.reading import read_log
+from dczero.logs.sequence import by_slate
 from dczero.logs.simulator import FitEnv
-from dczero.logs.slates import by_slate
-from dczero.runs.fit_folder import load_fit
+from dczero.runs.env_source import load_fit
 from envs import suite
 
 Judging = Callable[[pd.DataFrame], tuple[Steps, Ratios]]

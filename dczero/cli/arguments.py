@@ -37,7 +37,8 @@ def add_json(parser: argparse.ArgumentParser) -> None:
 
 
 def add_episodes(parser: argparse.ArgumentParser, default: int = 1000) -> None:
-    count, seed = whole_number(1, 10**7), whole_number(0, 2**31 - 1)
+    count = whole_number(1, 10**7)
+    seed = whole_number(0, 2**31 - 1)
     parser.add_argument(
         "--episodes",
         type=count,

@@ -111,7 +111,7 @@ def embed_command(args: argparse.Namespace) -> None:
     if out := args.out:
         _check_out(out)
 
-    from envs.ratings.cache import embed_ratings
+    from envs.ratings.embedding import embed_ratings
 
     embeddings = embed_ratings(args.ratings, args.rank, args.min_ratings, say, args.columns)
     if out:

@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, Any
 from dczero.cli import arguments
 from dczero.core.wording import counted, spelled
 from dczero.experiments.grid import load_grid, refuse_unread_overrides
-from dczero.experiments.regret.config import RegretConfig
-from dczero.experiments.regret.sizing import check_size
+from dczero.experiments.regret.config import RegretConfig, check_size
 from dczero.experiments.runner import CellState, survey
 from dczero.experiments.tune.config import load_tuning
 from dczero.runs.config.loading import load_config

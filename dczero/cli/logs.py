@@ -8,9 +8,16 @@ from typing import Any
 
 from dczero.cli import arguments
 from dczero.core.wording import counted, spelled
-from dczero.logs.answers import answers, ladder_table, sizes_in_words, unknowns_in_words
+from dczero.logs.answers import (
+    answers,
+    effects_headline,
+    effects_in_words,
+    effects_table,
+    ladder_table,
+    sizes_in_words,
+    unknowns_in_words,
+)
 from dczero.logs.columns import MAX_ACTIONS, MAX_RESPONSES, MOST_CARRY_OVER
-from dczero.logs.effect_words import effects_in_words, effects_table, headline
 from dczero.runs import run_folder
 from dczero.runs.config.loading import load_config
 from dczero.runs.config.train import TrainConfig
@@ -110,7 +117,7 @@ def _print_report(report: dict[str, Any]) -> None:
     print(sizes_in_words(report) + "\n")
     if report["action_effects"]:
         print_table(*effects_table(report))
-        print("", headline(report), sep="\n")
+        print("", effects_headline(report), sep="\n")
     if lines := effects_in_words(report):
         print(*lines, "", sep="\n")
     print_table(*ladder_table(report))
@@ -132,7 +139,7 @@ def estimate_command(args: argparse.Namespace) -> None:
     _fitted_config(args.folder)
 
     from dczero.logs.findings import findings, limits, verdict_in_words, worth_table
-    from dczero.runs.estimate_file import PAGE
+    from dczero.runs.estimating import PAGE
     from dczero.runs.trained import Run
 
     with contextlib.redirect_stdout(sys.stderr):
@@ -167,7 +174,7 @@ def advise_command(args: argparse.Namespace) -> None:
     _fitted_config(args.folder)
 
     from dczero.runs.env_source import kept_fit
-    from dczero.runs.table_files import check_target, write_table
+    from dczero.runs.tables import check_target, write_table
     from dczero.runs.trained import Run
 
     is_of_slates = kept_fit(args.folder).description.vocabulary.positions

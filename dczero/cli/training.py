@@ -165,7 +165,7 @@ def export_arguments(parser: argparse.ArgumentParser) -> None:
 def export_command(args: argparse.Namespace) -> None:
     run_folder.stored_config(args.folder)
 
-    from dczero.runs.export_file import export_platforms
+    from dczero.runs.server import export_platforms
     from dczero.runs.trained import Run
 
     path = args.out or args.folder / "policy.npz"

@@ -21,9 +21,9 @@ from dczero.core.intervals import Estimate
 from dczero.logs.chances import estimated_chances, feature_inputs, finest_strata, without_own_future
 from dczero.logs.endings import watched_rows
 from dczero.logs.features import original_values
+from dczero.logs.ids import find_names, no_such_name, plain_id
 from dczero.logs.log import Log
 from dczero.logs.models.events import moment_starts, steps_of, sums_before
-from dczero.logs.names import find_names, no_such_name, plain_id
 
 RECENT_STEPS = 5  # before a row, in which uses of its action are recent
 MOST_ACTIONS, MOST_RESPONSES = 30, 8

@@ -20,8 +20,8 @@ from dczero.logs.following import Follower, Turn, Walk, mention_unknowns, only, 
 from dczero.logs.log import Log
 from dczero.logs.models.events import Events, take
 from dczero.logs.models.rung import Weights
+from dczero.logs.sequence import by_slate
 from dczero.logs.simulator import FitEnv
-from dczero.logs.slates import by_slate
 from envs.dcmdp import Observation
 from envs.errors import InputError
 

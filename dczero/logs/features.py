@@ -13,12 +13,11 @@ import pandas as pd
 
 from dczero.logs.columns import MAX_ACTIONS
 from dczero.logs.fit_file import Feature
-from dczero.logs.names import find_names, plain_id, plain_name
+from dczero.logs.ids import find_names, plain_id, plain_name
 from envs.errors import InputError
-from envs.tables.cells import MISSING, SUMMARIES, ordered_ids, read_numbers
 from envs.tables.files import File
 from envs.tables.header import Wanted, called, place_of
-from envs.tables.reading import Column, read_table
+from envs.tables.reading import MISSING, SUMMARIES, Column, ordered_ids, read_numbers, read_table
 
 MOST_LEVELS, MOST_INPUTS, MOST_NUMBERS = 32, 256, 400_000_000
 _GAPS = MISSING - {"none"}  # which may well be a category

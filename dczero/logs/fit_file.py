@@ -13,6 +13,8 @@ from dczero.logs.columns import LogColumns
 from envs.errors import InputError, newer_format
 
 FORMAT_VERSION = 3
+FILE_NAME = "fit.npz"
+FOLDER_KIND = "fit"  # of the folder that `dczero fit` writes
 
 
 class Feature(NamedTuple):

@@ -1,25 +1,27 @@
-"""A log's columns of ids and responses, as names in order and each row's place among them.
+"""A log's ids and responses, as names in order and each row's place among them, however they are spelt.
 
 A response may be a number, such as minutes or money. The models then see its class, and a class has a mean.
 """
 
+import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import pandas as pd
 
-from dczero.logs.names import in_order, plain_name
-from envs.errors import InputError
-from envs.tables.cells import MISSING, NARROW, NO_ID, ordered_ids, read_numbers
-from envs.tables.reading import Column
+from envs.errors import InputError, suggestion
+from envs.tables.reading import MISSING, NARROW, NO_ID, Column, ordered_ids, read_numbers
 
 Say = Callable[[str], None]
 _NAMES = {"none", "-", "?"}  # that an action or a response may well have
 _SLIGHTLY = "letter case or punctuation only"
-_FEW_VALUES, _COMMON = 8, 0.1
+_FEW_VALUES = 8
+_COMMON = 0.1
 _QUANTILES = 0.2, 0.4, 0.6, 0.8, 0.95, 0.99  # finer at the top, where a heavy tail has its weight
 _ROWS_FOR_OWN_MEAN = 30
+# Not 1,000, which may have thousands.
+_NUMBER = re.compile(r"[-+]?(?![1-9]\d{0,2},\d{3}$)(0|[1-9]\d{0,14})([.,]\d+)?(e[-+]\d\d)?")
 
 
 def read_ids(column: Column, role: str, say: Say) -> tuple[list[str], np.ndarray]:
@@ -138,3 +140,38 @@ def class_means(
     )
     usual = np.where(rows.any(0), sums.sum(0) / np.maximum(rows.sum(0), 1), [*edges, edges[-1]])
     return ((sums + _ROWS_FOR_OWN_MEAN * usual) / (rows + _ROWS_FOR_OWN_MEAN)).astype(np.float32)
+
+
+def plain_name(text: str) -> str:
+    """The same for `Correct` and `correct`, and for 4, 4.0 and 4,0."""
+    text = unicodedata.normalize("NFKC", text).strip().casefold()
+    return repr(float(text.replace(",", ".")) + 0.0).removesuffix(".0") if _NUMBER.fullmatch(text) else text
+
+
+def plain_id(text: str) -> str:
+    """The same for `Tip` and `tip`, and for 4 and 4.0, but not for 1.1 and 1.10."""
+    return re.sub(r"^(\d+)\.0$", r"\1", unicodedata.normalize("NFKC", text).strip().casefold())
+
+
+def in_order(names: Iterable[str]) -> list[str]:
+    """Numbers by their value, and then words."""
+    return sorted(names, key=lambda name: (0, float(name), "") if _NUMBER.fullmatch(name) else (1, 0.0, name))
+
+
+def find_names(
+    texts: Iterable[str], names: Sequence[str], plain: Callable[[str], str] = plain_name
+) -> list[int]:
+    """Each text's place among `names`, or -1. Another spelling counts if it fits only one name."""
+    exact = {name: place for place, name in enumerate(names)}
+    places: dict[str, int] = {}
+    for place, name in enumerate(map(plain, names)):
+        places[name] = -1 if name in places else place
+    # An apostrophe in front keeps a spreadsheet from running an id, and is no part of it.
+    return [exact.get(text, places.get(plain(text.removeprefix("'")), -1)) for text in texts]
+
+
+def no_such_name(text: str, names: Sequence[str], what: str) -> InputError:
+    known = (
+        f"; it has {', '.join(name[:40] for name in names)}" if len(names) <= 10 else suggestion(text, names)
+    )
+    return InputError(f"{what} {text[:40]!r}{known}")

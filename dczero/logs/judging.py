@@ -20,8 +20,8 @@ from dczero.logs.log import Log
 from dczero.logs.models.events import Rows, steps_of, take
 from dczero.logs.models.rung import Weights
 from dczero.logs.ratios import Ratios, single_ratios, slate_ratios
+from dczero.logs.sequence import by_slate
 from dczero.logs.simulator import FitEnv
-from dczero.logs.slates import by_slate
 from envs.errors import InputError
 from envs.faults import action_faults
 

@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 
 from dczero.logs.columns import LogColumns
+from dczero.logs.ids import plain_id
 from dczero.logs.log import Log
-from dczero.logs.names import plain_id
 
 _PROBE = 8  # the first rows of a user, which are looked for among those that the fit had
 _CLEAR = 3.0  # standard errors above chance

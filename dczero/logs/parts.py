@@ -16,9 +16,8 @@ import pyarrow.parquet as pq
 
 from dczero.logs.columns import MAX_ROWS, LogColumns
 from envs.errors import InputError
-from envs.tables.cells import id_of
 from envs.tables.files import File
-from envs.tables.reading import Chunk, Column, clean, distinct_texts, joined, scan
+from envs.tables.reading import Chunk, Column, clean, distinct_texts, id_of, joined, scan
 
 PART_ROWS = 2_000_000
 Files: TypeAlias = list[File] | pd.DataFrame

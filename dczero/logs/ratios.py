@@ -13,7 +13,7 @@ import scipy.sparse
 import scipy.stats
 
 from dczero.logs.log import Log
-from dczero.logs.slates import by_slate
+from dczero.logs.sequence import by_slate
 from envs.errors import InputError
 
 MOST_PAIRS = 12_000  # of a position and an item; the pseudo-inverse's matrix is square in them

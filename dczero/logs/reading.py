@@ -17,8 +17,12 @@ from dczero.logs.ids import (
     Say,
     class_names,
     find_edges,
+    find_names,
     is_blank,
     mention_twins,
+    no_such_name,
+    plain_id,
+    plain_name,
     read_amounts,
     read_groups,
     read_ids,
@@ -26,15 +30,12 @@ from dczero.logs.ids import (
 )
 from dczero.logs.log import Log
 from dczero.logs.models.events import Events, take
-from dczero.logs.names import find_names, no_such_name, plain_id, plain_name
 from dczero.logs.parts import Files, Table, sampled_table, table_parts
-from dczero.logs.sequence import in_sequence
-from dczero.logs.slates import read_slates, refuse_uneven_features, slates_in_sequence
+from dczero.logs.sequence import in_sequence, read_slates, refuse_uneven_features, slates_in_sequence
 from dczero.logs.times import read_times
 from envs.errors import InputError
-from envs.tables.cells import read_numbers
 from envs.tables.files import files_in
-from envs.tables.reading import Column
+from envs.tables.reading import Column, read_numbers
 
 Source: TypeAlias = pd.DataFrame | str | Path | Iterable[str | Path]
 _COUNTED = {

@@ -1,20 +1,24 @@
-"""A fit as an environment. Its contexts are the log's responses, and an agent sees the log's features."""
+"""A fit as an environment. Its contexts are the log's responses, and an agent sees the log's features.
+
+`env.reward`, `env.cost` and `env.limit` are given in the log's own ids, and become tables here.
+"""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from jax import Array
 
 from dczero.logs.coverage import FEWEST_TRIES, effective_tries
 from dczero.logs.ensemble import Ensemble, Past
 from dczero.logs.fit_file import FitFile
+from dczero.logs.ids import find_names, no_such_name
 from dczero.logs.models.events import Events
 from dczero.logs.models.tally import Counts
-from dczero.logs.rewards import Reward, by_action, reward_table
 from envs.dcmdp import Environment, Observation, Outcome, Reference, Spec
 from envs.errors import InputError
 from tabular.threshold import optimistic_value
@@ -22,8 +26,11 @@ from tabular.threshold import optimistic_value
 SHORTLIST = 256  # of more actions, only those that paid most in the log are judged at every step
 # A step that strays from the log widens its box by so many logits, and by this share of its distance from the
 # log's usual logits. No forecast is then rosy enough to pay, and among such steps the better still wins.
-_STRAYING, _DISCOUNTED = 3.0, 0.9
+_STRAYING = 3.0
+_DISCOUNTED = 0.9
 _FEATURE_BOUND = 4.0  # for agents that bound their own estimate of f; the history itself is in the world
+Reward = float | Mapping[str, float]  # of a response, whatever the action or by action
+_NEVER_TRIED = "the fit cannot know about an action that its log never tried:"
 
 
 class FitEnv(Environment):
@@ -44,9 +51,13 @@ class FitEnv(Environment):
         pessimism: float = 1.0,
         limit: Mapping[str, int] | None = None,
     ) -> None:
-        self.ensemble, self.description, self.pessimism = Ensemble(file), file.description, pessimism
-        self.file, self.rewards = file, reward_table(file, reward, cost or {})
-        self.costs, self.pays_amounts = by_action(file, cost or {}, "env.cost", 0), reward == "response"
+        self.ensemble = Ensemble(file)
+        self.description = file.description
+        self.pessimism = pessimism
+        self.file = file
+        self.rewards = reward_table(file, reward, cost or {})
+        self.costs = by_action(file, cost or {}, "env.cost", 0)
+        self.pays_amounts = reward == "response"
         self.limits = by_action(file, limit or {}, "env.limit", np.inf)
         self._limited = np.flatnonzero(np.isfinite(self.limits))
         self._tries = effective_tries(self.ensemble.counts.sum(1), file.arrays.get("items"))
@@ -137,7 +148,8 @@ class FitEnv(Environment):
         return worst.at[self._shortlist].set(judged(self._shortlist))[actions]
 
     def view(self, world: Past) -> Observation:
-        available, items = None, self.file.arrays.get("items")
+        available = None
+        items = self.file.arrays.get("items")
         if world.uses is not None:
             available = (
                 jnp.ones(len(self.limits), bool)
@@ -161,7 +173,8 @@ class FitEnv(Environment):
         return logits[..., :-1] - logits[..., -1:]
 
     def transition(self, key: Array, world: Past, action: Array, context: Array, step: Array) -> Outcome:
-        event, following = self.ensemble.event(world, action, context), self.after(world, action, context)
+        event = self.ensemble.event(world, action, context)
+        following = self.after(world, action, context)
         return Outcome(
             world=following if world.source is None else self._with_real_features(following, step + 1),
             reward=jnp.asarray(self.rewards)[action, context].sum(),
@@ -200,7 +213,8 @@ class FitEnv(Environment):
         return self._strays(past, self.ensemble.event(past, action))
 
     def _strays(self, past: Past, event: Events) -> Array:
-        ensemble, action = self.ensemble, event.action
+        ensemble = self.ensemble
+        action = event.action
         is_rare = ensemble.imitation.is_rare(ensemble.logged_log_probs(past, event.position)[action])
         was_offered, is_thin = jnp.asarray([ensemble.counts.any(1), self._tries < FEWEST_TRIES])[:, action]
         is_late = past.counts.clock[0] // self.spec.slate_size >= self.description.horizon
@@ -229,12 +243,11 @@ class FitEnv(Environment):
         return self._cautious_logits(past, self.ensemble.event(past, action))
 
     def _cautious_logits(self, past: Past, event: Events, gap: Array | None = None) -> Array:
-        members, action = self.ensemble.logits(past, event, gap), event.action
+        members = self.ensemble.logits(past, event, gap)
+        action = event.action
         # Measured from the response that the log knows best.
-        reference, step = (
-            int(self.ensemble.counts.sum(0).argmax()),
-            past.counts.clock[0] // self.spec.slate_size,
-        )
+        reference = int(self.ensemble.counts.sum(0).argmax())
+        step = past.counts.clock[0] // self.spec.slate_size
         members -= members[:, reference, None]
         # Members may agree just because their priors do. Log-odds from n tries err by 2 / √n.
         spread = jnp.maximum(members.std(0, ddof=1), jnp.asarray(2 / np.sqrt(self._tries + 1))[action])
@@ -262,8 +275,66 @@ def worst_corner(middle: Array, radius: Array, rewards: Array, reference: int) -
     The `reference` response has logit 0 and no radius.
     """
     others = np.delete(np.arange(len(rewards)), reference)
-    lower, upper = (middle - radius)[others], (middle + radius)[others]
+    lower = (middle - radius)[others]
+    upper = (middle + radius)[others]
     worst = -optimistic_value(-rewards[np.append(others, reference)], lower, upper, 1.0)
     # Where all responses pay alike, rounding must not choose a corner.
     is_tie = jnp.abs(worst - rewards) <= 1e-6 * jnp.abs(rewards)
     return middle + radius * jnp.sign(worst - rewards) * ~is_tie
+
+
+def reward_table(file: FitFile, reward: Mapping[str, Reward] | str, cost: Mapping[str, float]) -> np.ndarray:
+    """[A, R]. What is not named is 0."""
+    table = _responses_as_numbers(file) if isinstance(reward, str) else _named(file, reward)
+    return table - by_action(file, cost, "env.cost", 0.0)[:, None]
+
+
+def by_action(file: FitFile, values: Mapping[str, float], key: str, otherwise: float) -> np.ndarray:
+    """[A]."""
+    actions = file.description.vocabulary.actions
+    table = np.full(len(actions), otherwise, np.float32)
+    for place, value in _by_place(values, actions, key, _NEVER_TRIED).items():
+        table[place] = value
+    return table
+
+
+def _responses_as_numbers(file: FitFile) -> np.ndarray:
+    if "amounts" in file.arrays:
+        return file.arrays["amounts"]
+    vocabulary = file.description.vocabulary
+    values = np.asarray(pd.to_numeric(list(vocabulary.responses), errors="coerce"), np.float32)
+    if (words := ~np.isfinite(values)).any():
+        word = vocabulary.responses[words.argmax()][:40]
+        raise InputError(
+            f"env.reward=response needs numbers; give {word!r} one, as in 'env.reward={{{word}: 1}}'"
+        )
+    return np.tile(values, (len(vocabulary.actions), 1))
+
+
+def _named(file: FitFile, reward: Mapping[str, Reward]) -> np.ndarray:
+    actions = file.description.vocabulary.actions
+    responses = file.description.vocabulary.responses
+    if not reward and "amounts" in file.arrays:
+        raise InputError("env.fit needs env.reward; env.reward=response pays the number itself")
+    if not reward:
+        raise InputError(
+            f"env.fit needs env.reward, as in 'env.reward={{{responses[0][:40]}: 1}}'; "
+            f"the responses are {', '.join(responses)[:200]}"
+        )
+    table = np.zeros((len(actions), len(responses)), np.float32)
+    for place, value in _by_place(
+        reward, responses, "env.reward", "the fit draws no response called"
+    ).items():
+        table[:, place] = by_action(file, value, "env.reward", 0.0) if isinstance(value, Mapping) else value
+    return table
+
+
+def _by_place(values: Mapping, names: Sequence[str], key: str, missing: str) -> dict:
+    found = {}
+    for (text, value), place in zip(values.items(), find_names(values, names), strict=True):
+        if place < 0:
+            raise no_such_name(text, names, f"{key}: {missing}")
+        if place in found:
+            raise InputError(f"{key} names {names[place][:40]!r} twice")
+        found[place] = value
+    return found

@@ -9,15 +9,14 @@ import jax.numpy as jnp
 from dczero.core.rollout import Actor, agent_actor
 from dczero.core.wording import counted
 from dczero.logs.advice import following
-from dczero.logs.collection import collect, logging_agent, logging_reference
+from dczero.logs.collection import actor_from_fit, collect, logging_agent, logging_reference
 from dczero.logs.columns import MAX_ROWS
 from dczero.logs.simulator import FitEnv
-from dczero.logs.trial import actor_from_fit
 from dczero.runs.comparison import return_interval
 from dczero.runs.config.env import EnvConfig
 from dczero.runs.env_building import build_env
 from dczero.runs.env_source import load_source
-from dczero.runs.table_files import check_target, write_table
+from dczero.runs.tables import check_target, write_table
 from dczero.runs.terminal import progress, say
 from dczero.runs.trained import Run, fitted_run
 from envs.dcmdp import Environment

@@ -9,12 +9,11 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from dczero.logs.fit_file import FitFile
+from dczero.logs.fit_file import FILE_NAME, FOLDER_KIND, FitFile
 from dczero.runs import run_folder
 from dczero.runs.config.env import EnvConfig
 from dczero.runs.config.train import AGENTS
-from dczero.runs.fit_folder import load_fit
-from dczero.runs.folder import Damaged, write_whole
+from dczero.runs.folder import Damaged, folder_kind, read_stored, write_whole
 from dczero.runs.tabular_models import build_model
 from dczero.runs.terminal import say
 from envs.embedding_source import resolve_embeddings
@@ -242,3 +241,14 @@ def _same(first: Source, second: Source) -> bool:
         return source_files(first) == source_files(second)
     pairs = (first.users, second.users), (first.movies, second.movies)
     return all(a.shape == b.shape and abs(a - b).max() < _EMBEDDING_ROUNDING for a, b in pairs)
+
+
+def load_fit(path: str) -> FitFile:
+    folder = Path(path).expanduser()
+    if not folder.is_dir():
+        raise InputError(f"env.fit: {folder}: no such folder")
+    if folder_kind(folder) != FOLDER_KIND or not (
+        content := read_stored(folder, FILE_NAME, "run `dczero fit` again")
+    ):
+        raise InputError(f"env.fit: {folder} holds no finished output of `dczero fit`")
+    return FitFile.from_bytes(content, folder / FILE_NAME)

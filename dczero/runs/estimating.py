@@ -1,8 +1,13 @@
-"""`dczero.estimate`, and the estimates and advice of a run that was trained in a fit."""
+"""`dczero.estimate`, and the estimates and advice of a run that was trained in a fit.
+
+A run keeps its latest estimate, by which `dczero advise` chooses its policy.
+"""
 
 import copy
 import dataclasses
 import functools
+import hashlib
+import io
 import json
 import numbers
 import os
@@ -34,11 +39,10 @@ from dczero.runs.config.loading import read_config, validate, with_overrides
 from dczero.runs.config.train import TrainConfig
 from dczero.runs.env_building import build_env
 from dczero.runs.env_source import load_source
-from dczero.runs.estimate_file import PAGE, keep_estimate, kept_estimate, kept_imitation
-from dczero.runs.folder import write_whole
+from dczero.runs.folder import Damaged, write_whole
 from dczero.runs.terminal import say
 from envs.dcmdp import Environment, Observation
-from envs.errors import InputError
+from envs.errors import InputError, newer_format
 from envs.user_code import UserCode
 
 COLUMN_FLAGS = (
@@ -54,6 +58,9 @@ COLUMN_FLAGS = (
     "blank",
 )
 MOST_RETRAINED_STEPS = 200_000  # a longer training is not repeated for cross-fitting
+ESTIMATE, PAGE, IMITATION = "estimate.json", "estimate.html", "estimate.npz"
+FORMAT_VERSION = 2
+_REMEDY = "run `dczero estimate` again, or delete estimate.json"
 
 
 def estimate(
@@ -140,7 +147,7 @@ class FittedRun:
 
     def estimate(self, log: Source, question: Question, flags: Mapping[str, str | None]) -> dict[str, Any]:
         """The folder keeps it, for later advice."""
-        from dczero.runs.figures.estimate import estimate_page
+        from dczero.runs.figures.pages import estimate_page
 
         # Inherited weights may have learnt from any user.
         is_repeatable = self.steps <= MOST_RETRAINED_STEPS and self.config.start_from is None
@@ -264,3 +271,37 @@ def _ask_in_python(
             memory = policy(memory, shown, jax.random.key(turn.draw))[1]
         uses += np.isin(actions, turn.event.action)
     return found
+
+
+def keep_estimate(
+    folder: Path, result: dict[str, Any], imitation: Mapping[str, Any], seed: int, steps: int
+) -> None:
+    """`seed` and `steps` say which weights it is of. `imitation` has any of the log's policy."""
+    fields: dict[str, Any] = {"format_version": FORMAT_VERSION, "seed": seed, "steps": steps}
+    if imitation:
+        np.savez(stream := io.BytesIO(), allow_pickle=False, **imitation)
+        write_whole(folder / IMITATION, stream.getvalue())
+        fields["imitation"] = hashlib.sha256(stream.getvalue()).hexdigest()
+    write_whole(folder / ESTIMATE, json.dumps(fields | result, indent=1) + "\n")
+
+
+def kept_estimate(folder: Path, seed: int, steps: int) -> dict[str, Any] | None:
+    """None unless it is of these weights. The marker does not list the file, so that a user can delete it."""
+    if not (path := folder / ESTIMATE).is_file():
+        return None
+    try:
+        kept = json.loads(path.read_bytes())
+        if (version := kept["format_version"]) <= FORMAT_VERSION:
+            return kept if (kept["seed"], kept["steps"]) == (seed, steps) else None
+    except (ValueError, KeyError, TypeError):
+        raise Damaged(path, _REMEDY) from None
+    raise newer_format(path, version)
+
+
+def kept_imitation(folder: Path, kept: Mapping[str, Any] | None) -> dict[str, np.ndarray]:
+    if not (checksum := kept and kept.get("imitation")):
+        return {}
+    path = folder / IMITATION
+    if not path.is_file() or hashlib.sha256(content := path.read_bytes()).hexdigest() != checksum:
+        raise Damaged(path, _REMEDY)
+    return dict(np.load(io.BytesIO(content), allow_pickle=False))

@@ -10,15 +10,18 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from dczero.logs.columns import ROLES, LogColumns
+from dczero.logs.fit_file import FILE_NAME, FOLDER_KIND
 from dczero.logs.ratios import refuse_unseen_positions
 from dczero.logs.reading import Source, read_log
-from dczero.runs import fit_folder
 from dczero.runs.folder import check_folder, claim_folder, store_together
 from dczero.runs.terminal import progress, say
 from envs.errors import InputError
 
 if TYPE_CHECKING:
     from dczero.logs.ladder import Fitted
+
+REPORT = "report.json"
+PAGE = "report.html"
 
 
 def fit(
@@ -55,7 +58,7 @@ def fit(
     settings = dict(zip((*ROLES, "time_format", "blank"), texts, strict=True))
     columns = LogColumns(**settings, features=named, numeric=numeric)
     if folder := None if out is None else Path(out).expanduser():
-        check_folder(folder, fit_folder.KIND)
+        check_folder(folder, FOLDER_KIND)
     imposed = [] if given is None else list(given) if pd.api.types.is_list_like(given) else [given]
     if numeric and imposed:
         raise InputError("--given names a response, and with --numeric every response is a number")
@@ -89,32 +92,31 @@ def fit(
 def _holding(folder: Path, checksum: str, force: bool) -> Iterator[None]:
     """Refuses a folder with the fit of another log. One that it made goes again if the work fails."""
     is_new = not folder.exists()
-    with claim_folder(folder, fit_folder.KIND):
-        if (folder / fit_folder.FIT).exists() and not force and _checksum_of_log(folder) != checksum:
+    with claim_folder(folder, FOLDER_KIND):
+        if (folder / FILE_NAME).exists() and not force and _checksum_of_log(folder) != checksum:
             raise InputError(
                 f"{folder} holds a fit that is not of this log; choose another --out, or pass --force"
             )
         try:
             yield
         except BaseException:
-            if is_new and not (folder / fit_folder.FIT).exists():
+            if is_new and not (folder / FILE_NAME).exists():
                 shutil.rmtree(folder, ignore_errors=True)
             raise
 
 
 def _checksum_of_log(folder: Path) -> str | None:
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-        return json.loads((folder / fit_folder.REPORT).read_bytes())["reading"]["checksum"]
+        return json.loads((folder / REPORT).read_bytes())["reading"]["checksum"]
     return None
 
 
 def _files(fitted: "Fitted") -> dict[str, bytes]:
     """The last is replaced first, so the fit changes only once all the rest has."""
-    from dczero.runs.figures.fit import draw_fit, fit_page
-    from dczero.runs.figures.page import as_png
+    from dczero.runs.figures.pages import as_png, draw_fit, fit_page
 
     report = json.dumps(fitted.report, indent=1, allow_nan=False) + "\n"
-    files = {fit_folder.FIT: fitted.file.to_bytes(), fit_folder.REPORT: report.encode()}
+    files = {FILE_NAME: fitted.file.to_bytes(), REPORT: report.encode()}
     pictures = {name: as_png(figure) for name, figure in draw_fit(fitted.report).items()}
     files |= {f"{name}.png": picture for name, picture in pictures.items()}
-    return files | {fit_folder.PAGE: fit_page(fitted.report, pictures).encode()}
+    return files | {PAGE: fit_page(fitted.report, pictures).encode()}

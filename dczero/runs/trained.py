@@ -42,11 +42,10 @@ from dczero.runs.env_source import (
     named_after,
 )
 from dczero.runs.estimating import FittedRun, checked_question
-from dczero.runs.export_file import export_platforms, write_export
 from dczero.runs.launch import Launch, train_config
 from dczero.runs.metrics import Callback, checked_callbacks
 from dczero.runs.named_arrays import misfit, name_leaves
-from dczero.runs.server import Player, Server
+from dczero.runs.server import Player, Server, export_platforms, write_export
 from dczero.runs.terminal import say
 from dczero.runs.training_run import restore, run_training
 from envs.dcmdp import Environment

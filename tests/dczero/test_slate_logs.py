@@ -13,7 +13,7 @@ import dczero
 from dczero.cli.main import main
 from dczero.logs.columns import LogColumns
 from dczero.logs.reading import read_log
-from dczero.logs.slates import by_slate
+from dczero.logs.sequence import by_slate
 from envs import InputError
 
 AISLE = Path(__file__).with_name("aisle.py")

@@ -24,7 +24,7 @@ from dczero.runs.figures.style import (
     new_figure,
     plain,
 )
-from dczero.runs.figures.tables import as_text
+from dczero.runs.tables import as_text
 
 _LINE_STYLES = ("-", "--", ":", "-.")
 _PANELS_PER_ROW = 3

@@ -19,7 +19,6 @@ from dczero.experiments.regret.config import LEARNERS, RegretConfig
 from dczero.experiments.runner import Cell, CellState, Status, raise_failure, run_cells
 from dczero.runs.config.loading import changed_keys, dump_config, validate
 from dczero.runs.figures.style import save_figure
-from dczero.runs.figures.tables import as_text
 from dczero.runs.folder import (
     Damaged,
     check_folder,
@@ -29,6 +28,7 @@ from dczero.runs.folder import (
     read_stored,
     store,
 )
+from dczero.runs.tables import as_text
 from dczero.runs.tabular_models import build_model
 from dczero.runs.terminal import progress, say
 from envs.documents import parse_document

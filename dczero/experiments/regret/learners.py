@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 import tabular
-from dczero.experiments.regret.config import RegretConfig
-from dczero.experiments.regret.sizing import evaluates_exactly, learners_grid
+from dczero.experiments.regret.config import RegretConfig, evaluates_exactly, learners_grid
 from envs.errors import InputError
 from envs.tabular_model import TabularModel
 from envs.user_code import UserCode, users_code

@@ -20,8 +20,8 @@ from dczero.experiments.results.statistics import (
     mean_table,
     pair_up,
 )
-from dczero.runs.figures.tables import to_csv, to_latex, to_markdown
 from dczero.runs.folder import check_folder, claim_folder, write_whole
+from dczero.runs.tables import to_csv, to_latex, to_markdown
 from envs.errors import InputError, suggestion
 
 KIND = "compare"

@@ -9,13 +9,12 @@ import pandas as pd
 
 from dczero.experiments.results.statistics import Entry, Scale
 from dczero.logs.columns import MAX_ROWS
-from dczero.runs.figures.tables import as_text
+from dczero.runs.tables import as_text
 from dczero.runs.terminal import say
 from envs.errors import InputError
-from envs.tables.cells import SUMMARIES, ordered_ids, read_numbers
 from envs.tables.files import files_in, stem
 from envs.tables.header import Wanted, called, place_of
-from envs.tables.reading import Column, read_table
+from envs.tables.reading import SUMMARIES, Column, ordered_ids, read_numbers, read_table
 
 NO_TASK = ""
 # The names that each column may have. The first that the header has is taken.

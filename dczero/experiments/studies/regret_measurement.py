@@ -14,10 +14,9 @@ import pandas as pd
 from jax import Array
 
 from dczero.core.intervals import mean_interval
-from dczero.experiments.regret.config import RegretConfig
+from dczero.experiments.regret.config import RegretConfig, check_size
 from dczero.experiments.regret.experiment import RegretExperiment
 from dczero.experiments.regret.learners import build_evaluator, build_learner, run_learner
-from dczero.experiments.regret.sizing import check_size
 from dczero.experiments.studies.study import Measured
 from dczero.runs.tabular_models import build_model
 from dczero.runs.terminal import progress

@@ -15,7 +15,7 @@ from dczero.experiments.figures.studies import draw_abilities, draw_parts
 from dczero.experiments.studies import outside_tasks
 from dczero.experiments.studies.study import NOT_A_RESULT, Measured, Record, StudyFolder, read_records
 from dczero.experiments.studies.training import RunPlan, Tested
-from dczero.runs.figures.tables import as_text, to_markdown
+from dczero.runs.tables import as_text, to_markdown
 from dczero.runs.terminal import print_table, say
 from envs.suite.catalogue import TASKS, Task
 

@@ -25,8 +25,8 @@ from dczero.runs.figures.style import (
     save_figure,
     short_address,
 )
-from dczero.runs.figures.tables import to_csv
 from dczero.runs.folder import claim_folder, write_whole
+from dczero.runs.tables import to_csv
 from envs.documents import key_name
 
 TRIALS = "trials.csv"

@@ -11,14 +11,14 @@ import scipy.stats
 import dczero
 from dczero.cli.main import main
 from dczero.core.rollout import play_episode
-from dczero.logs import effect_words
+from dczero.logs import answers
 from dczero.logs.action_effects import MOST_ACTIONS, action_effects, find_baseline
 from dczero.logs.chances import refuse_late_features
 from dczero.logs.columns import LogColumns
 from dczero.logs.reading import read_log
 from dczero.logs.simulator import FitEnv
-from dczero.runs.figures.fit import _actions
-from dczero.runs.fit_folder import load_fit
+from dczero.runs.env_source import load_fit
+from dczero.runs.figures.pages import _actions
 from envs import InputError
 
 
@@ -112,7 +112,7 @@ def test_an_action_that_drives_users_away():
     leaves = pd.Series(random.random(len(table)) < 0.05 + 0.1 * table.sent)
     table = table[leaves.groupby(table.user).cumsum() == leaves]
     assert holds(by_kind(table)["leaving"], 0.1)
-    assert "drives users away" in " ".join(effect_words.effects_in_words(report_of(table)))
+    assert "drives users away" in " ".join(answers.effects_in_words(report_of(table)))
 
 
 def test_clear_effects_are_rare_where_an_adaptive_policy_has_none_in_a_trend():
@@ -138,7 +138,7 @@ def test_without_propensities_every_value_of_a_feature_counts(shops, spelling):
     assert by_kind(table)["now"]["low"] > 0.15
     effect = by_kind(table, features=("shop",))["now"]
     assert holds(effect, 0) and effect["high"] - effect["low"] < 0.08
-    assert "no hidden cause" in effect_words.effects_in_words(report_of(table))[-1]
+    assert "no hidden cause" in answers.effects_in_words(report_of(table))[-1]
 
 
 def test_without_propensities_an_effect_of_now_does_not_leak_into_later():
@@ -156,8 +156,8 @@ def test_actions_that_were_never_both_possible_are_not_compared():
     age = random.integers(10, 60, len(table))
     table = table.assign(age=age, action=np.where(age < 18, "none", "wine"), y=age < 30)
     report = report_of(table, features=("age",))
-    assert not report["action_effects"] and "No action can be" in effect_words.effects_in_words(report)[0]
-    assert effect_words.headline(report) is None and _actions(report).axes
+    assert not report["action_effects"] and "No action can be" in answers.effects_in_words(report)[0]
+    assert answers.effects_headline(report) is None and _actions(report).axes
 
 
 def test_an_action_that_came_late_is_compared_within_its_own_time():
@@ -178,9 +178,7 @@ def test_among_many_actions_only_the_real_effect_is_clear():
     )
     report = report_of(table, baseline="5")
     assert {each["action"] for each in report["action_effects"] if each["clear"]} == {"0"}
-    assert (
-        report["compared"]["actions"] == MOST_ACTIONS and effect_words.effects_table(report)[2][0][0] == "0"
-    )
+    assert report["compared"]["actions"] == MOST_ACTIONS and answers.effects_table(report)[2][0][0] == "0"
     assert report_of(table, baseline=None)["compared"]["baseline"] == "0"
     with pytest.raises(InputError, match="--baseline"):
         report_of(table, baseline="98")

@@ -16,7 +16,7 @@ import pytest
 from dczero.cli.main import main
 from dczero.logs.columns import LogColumns
 from dczero.logs.reading import read_log
-from dczero.runs.table_files import check_target, write_table
+from dczero.runs.tables import check_target, write_table
 from envs import InputError
 from envs.tables import records, text
 

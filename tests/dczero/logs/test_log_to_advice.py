@@ -29,7 +29,7 @@ from dczero.logs.prediction import predict_returns
 from dczero.logs.reading import read_log
 from dczero.logs.simulator import FitEnv
 from dczero.runs.comparison import return_interval
-from dczero.runs.fit_folder import load_fit
+from dczero.runs.env_source import load_fit
 from dczero.runs.folder import claim_folder
 
 TUTORIAL = Path(__file__).parents[3] / "docs" / "tutorials" / "your-logs.md"

@@ -15,7 +15,7 @@ import dczero
 from dczero.cli.main import main
 from dczero.logs.findings import limits
 from dczero.logs.simulator import FitEnv
-from dczero.runs.fit_folder import load_fit
+from dczero.runs.env_source import load_fit
 from envs import InputError
 
 STEPS, LOGGED_ITEMS = 4, 8

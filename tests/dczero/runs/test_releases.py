@@ -18,7 +18,7 @@ from dczero.runs.config.loading import changed_keys, load_config, parse_override
 from dczero.runs.config.train import TrainConfig
 from dczero.runs.env_building import build_env
 from dczero.runs.env_source import kept_source
-from dczero.runs.estimate_file import kept_estimate
+from dczero.runs.estimating import kept_estimate
 from dczero.runs.folder import store
 from dczero.runs.launch import Launch, train_config
 from envs import InputError, load_embeddings

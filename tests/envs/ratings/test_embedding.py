@@ -23,7 +23,7 @@ from dczero.runs.folder import claim_folder
 from envs.embedding_source import resolve_embeddings
 from envs.embeddings import Embeddings, default_embeddings, load_embeddings
 from envs.errors import InputError
-from envs.ratings import cache, releases
+from envs.ratings import embedding, reading
 
 RANK, MIN_RATINGS = 4, 5
 
@@ -147,7 +147,7 @@ def test_the_cache_goes_by_content_and_settings(ratings, monkeypatch, cache_fold
     first, first_notes = embed(ratings)
     moved = ratings.rename(ratings.with_name("moved.csv"))
     with monkeypatch.context() as patch:
-        patch.delattr(cache, "read_ratings")
+        patch.delattr(embedding, "read_ratings")
         again, notes = embed(moved)
     assert again.to_bytes() == first.to_bytes()
     assert first_notes.partition("\n")[2] in notes
@@ -261,12 +261,12 @@ def publish(tmp_path, monkeypatch):
         with zipfile.ZipFile(file, "w") as archive:
             for member, content in members.items():
                 archive.writestr(member, content)
-        monkeypatch.setitem(releases.SHA256, name, hashlib.sha256(file.getvalue()).hexdigest())
+        monkeypatch.setitem(reading.SHA256, name, hashlib.sha256(file.getvalue()).hexdigest())
         (site / f"{name}.zip").write_bytes(file.getvalue())
         return site / f"{name}.zip"
 
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
-        monkeypatch.setattr(releases, "BASE_URL", f"http://127.0.0.1:{server.server_port}/")
+        monkeypatch.setattr(reading, "BASE_URL", f"http://127.0.0.1:{server.server_port}/")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield add
@@ -285,7 +285,7 @@ RELEASES = {name: csv_release(name) for name in ("ml-latest-small", "ml-20m", "m
 }
 
 
-@pytest.mark.parametrize("name", releases.SHA256)
+@pytest.mark.parametrize("name", reading.SHA256)
 def test_a_release_is_downloaded_once(name, publish, ratings):
     served = publish(name, RELEASES[name])
     embeddings, notes = embed(name.upper())
@@ -296,7 +296,7 @@ def test_a_release_is_downloaded_once(name, publish, ratings):
 
 
 def test_a_failed_download_gives_the_address_and_keeps_nothing(publish, cache_folder, monkeypatch):
-    with pytest.raises(InputError, match=rf"{releases.BASE_URL}ml-1m\.zip: .*404.* by hand"):
+    with pytest.raises(InputError, match=rf"{reading.BASE_URL}ml-1m\.zip: .*404.* by hand"):
         embed("ml-1m")
     publish("ml-1m", RELEASES["ml-1m"]).write_bytes(b"something else")
     with pytest.raises(InputError, match="checksum"):
@@ -312,7 +312,7 @@ def test_a_certificate_that_nobody_vouches_for_is_refused(tmp_path, monkeypatch)
     context.load_cert_chain(tmp_path / "certificate", tmp_path / "key")
     with http.server.HTTPServer(("127.0.0.1", 0), http.server.BaseHTTPRequestHandler) as server:
         server.socket = context.wrap_socket(server.socket, server_side=True)
-        monkeypatch.setattr(releases, "BASE_URL", f"https://127.0.0.1:{server.server_port}/")
+        monkeypatch.setattr(reading, "BASE_URL", f"https://127.0.0.1:{server.server_port}/")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         threading.Thread(target=server.handle_request, daemon=True).start()
         with pytest.raises(InputError, match=r"certificate could not be verified.* by hand"):

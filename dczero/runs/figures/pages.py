@@ -1,15 +1,22 @@
-"""The pictures and the page of `dczero fit`, from its report."""
+"""The pages of `dczero fit` and `dczero estimate`, and their pictures.
 
-from collections.abc import Mapping
-from typing import Any
+A page is one HTML file, which loads nothing. All text in it is escaped.
+"""
 
+import base64
+import io
+from collections.abc import Mapping, Sequence
+from pathlib import PurePath
+from typing import Any, NamedTuple
+
+import jinja2
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from dczero.logs import answers, effect_words
-from dczero.runs.figures.page import CAUSES, Section, file_names, page
+from dczero.logs import answers
+from dczero.logs.findings import findings, limits, percent, verdict_in_words, worth_table
 from dczero.runs.figures.style import PALETTE, add_legend, draw_band, new_figure, plain
 
 Report = dict[str, Any]
@@ -28,6 +35,45 @@ _KIND_TITLES = {
     "per_step": "Now: change with each step",
     "per_recent_use": "Now: change with each recent use",
 }
+_LATER = "Later users, or the same ones after a change of policy, may behave otherwise."
+_PAGE = """<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy"
+ content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<title>{{ title }}</title>
+<style>
+body { font: 16px/1.5 system-ui, sans-serif; color: #222;
+ max-width: 46rem; margin: 2rem auto; padding: 0 1rem }
+h1 { font-size: 1.5rem; line-height: 1.3 } h2 { font-size: 1.1rem; margin-top: 2rem }
+figure { margin: 1.5rem 0 } img { max-width: 100%; max-height: 21rem }
+figcaption, caption, .source { color: #555 }
+table { border-collapse: collapse; min-width: 24rem } caption { text-align: left }
+td, th { padding: 0.2rem 0 0.2rem 1rem; text-align: right; border-bottom: 1px solid #ddd }
+td:first-child, th:first-child { text-align: left; padding-left: 0 } p, li { overflow-wrap: anywhere }
+</style>
+<p class="source">{{ title }}</p>
+{% for section in sections %}
+{% if loop.first %}<h1>{{ section.answer }}</h1>{% else %}<h2>{{ section.answer }}</h2>{% endif %}
+{% for caption, picture in section.pictures.items() %}
+<figure><img alt="{{ caption }}" src="data:image/png;base64,{{ encode(picture).decode() }}">
+<figcaption>{{ caption }}</figcaption></figure>
+{% endfor %}
+{% set name, columns, rows = section.table %}
+<table><caption>{{ name }}</caption>
+<tr>{% for column in columns %}<th>{{ column }}</th>{% endfor %}</tr>
+{% for row in rows %}<tr>{% for cell in row %}<td>{{ cell }}</td>{% endfor %}</tr>{% endfor %}
+</table>
+<ul>{% for line in section.findings %}<li>{{ line }}</li>{% endfor %}</ul>
+{% endfor %}
+<h2>What the log cannot know</h2>
+<ul>{% for line in limits %}<li>{{ line }}</li>{% endfor %}</ul>
+</html>
+"""
+
+
+CAUSES = "A log shows causes only if the system chose its actions from what the log holds."
 
 
 def draw_fit(report: Report) -> dict[str, Figure]:
@@ -52,10 +98,10 @@ def fit_page(report: Report, pictures: Mapping[str, bytes]) -> str:
         Section(answers.headline(report), shown, answers.ladder_table(report), answers.answers(report))
     ]
     limits = [*answers.unknowns_in_words(report), CAUSES]
-    findings = effect_words.effects_in_words(report)
-    if headline := effect_words.headline(report):
+    findings = answers.effects_in_words(report)
+    if headline := answers.effects_headline(report):
         picture = {_ACTIONS_CAPTION: pictures["actions"]}
-        sections.insert(0, Section(headline, picture, effect_words.effects_table(report), findings))
+        sections.insert(0, Section(headline, picture, answers.effects_table(report), findings))
     else:
         limits = findings + limits
     title = f"A fit of {file_names(report['reading']['files'])}: {answers.sizes_in_words(report)}"
@@ -64,7 +110,7 @@ def fit_page(report: Report, pictures: Mapping[str, bytes]) -> str:
 
 def _actions(report: Report) -> Figure:
     """A panel for each kind of effect, and a line in it for each action."""
-    shown = effect_words.shown_effects(report)
+    shown = answers.shown_effects(report)
     kinds = [kind for kind in _KIND_TITLES if any(kind in own for own in shown.values())] or ["now"]
     columns = min(len(kinds), 3)
     rows = -(-len(kinds) // columns)
@@ -85,7 +131,7 @@ def _actions(report: Report) -> Figure:
         panel.set_visible(False)
     panels[0].set_yticks(range(len(shown)), [plain(action[:24]) for action in shown])
     panels[0].set_ylim(max(len(shown), 1) - 0.5, -0.5)
-    title, *_ = effect_words.effects_table(report)
+    title, *_ = answers.effects_table(report)
     figure.suptitle(plain(title) if shown else "No two actions could be compared", fontsize="medium")
     return figure
 
@@ -110,7 +156,8 @@ def _effects(report: Report) -> Figure:
     lines = []
     for colour, (scope, label) in zip(PALETTE, _SCOPES.items(), strict=False):
         if (effect := report["effects"].get(scope)) and effect["curve"]:
-            lags, reach = np.arange(len(effect["curve"])) + 1, np.diff(effect["curve_intervals"])[:, 0] / 2
+            lags = np.arange(len(effect["curve"])) + 1
+            reach = np.diff(effect["curve_intervals"])[:, 0] / 2
             lines.append(
                 draw_band(panel, lags, effect["curve"], reach, color=colour, label=label, marker=".")
             )
@@ -140,7 +187,8 @@ def _calibration(report: Report) -> Figure:
 
 def _simulator(report: Report) -> Figure:
     figure, (shares, repeats) = new_figure(columns=2)
-    check, lines = report["simulator"], []
+    check = report["simulator"]
+    lines = []
     for colour, (name, points) in zip(PALETTE, check["shares"].items(), strict=False):
         lines.append(_real_and_simulated(shares, points, colour))
         lines[-1].set_label(plain(name[:30]))
@@ -168,3 +216,55 @@ def _lag_axis(panel: Axes, label: str) -> None:
     panel.set_xscale("log", base=2)
     panel.xaxis.set_major_formatter("{x:g}")
     panel.set_xlabel(label)
+
+
+def estimate_page(result: dict[str, Any]) -> str:
+    caption = (
+        f"What following each policy at {percent(result['share'])} of the steps would have earned, with 95% "
+        "intervals. The agent is the policy that is judged."
+    )
+    picture = {caption: as_png(draw_estimate(result))}
+    section = Section(verdict_in_words(result), picture, worth_table(result), findings(result))
+    title = f"An estimate from {file_names(result['log']['files'])}"
+    return page(title, [section], [*limits(result), CAUSES, _LATER])
+
+
+def draw_estimate(result: Mapping[str, Any]) -> Figure:
+    figure, (worth, lead) = new_figure(columns=2, inches=(3.4, 2.0))
+    for row, (name, each) in enumerate(result["policies"].items()):
+        colour = PALETTE[0] if name == "agent" else "0.4"
+        worth.plot([each["low"], each["high"]], [row, row], color=colour)
+        worth.plot(each["value"], row, "o", color=colour)
+    worth.set_yticks(range(len(result["policies"])), list(result["policies"]))
+    worth.set(xlabel="return of an episode", ylim=(len(result["policies"]) - 0.5, -0.5))
+    lead.axvline(0, color="0.4", linewidth=0.8)
+    lead.plot([result["lead"]["low"], result["lead"]["high"]], [0, 0], color=PALETTE[0])
+    lead.plot(result["lead"]["mean"], 0, "o", color=PALETTE[0])
+    lead.set(xlabel="the agent's lead over logged", yticks=[], ylim=worth.get_ylim())
+    lead.spines["left"].set_visible(False)
+    for panel in worth, lead:
+        panel.locator_params("x", nbins=4)
+    return figure
+
+
+class Section(NamedTuple):
+    answer: str
+    pictures: Mapping[str, bytes]  # PNG files, by their captions
+    table: tuple[str, list[str], list[list[str]]]  # its title, columns and rows
+    findings: Sequence[str]
+
+
+def page(title: str, sections: Sequence[Section], limits: Sequence[str]) -> str:
+    template = jinja2.Template(_PAGE, autoescape=True)
+    return template.render(title=title, sections=sections, limits=limits, encode=base64.b64encode)
+
+
+def file_names(files: Sequence[object]) -> str:
+    """Without their folders, since the page is for others to read."""
+    names = [PurePath(str(each)).name for each in files[:3]]
+    return ", ".join([*names, "…"] if len(files) > 3 else names) or "a table"
+
+
+def as_png(figure: Figure) -> bytes:
+    figure.savefig(picture := io.BytesIO(), dpi=150, format="png")
+    return picture.getvalue()

@@ -1,18 +1,90 @@
-"""Embeddings by a truncated SVD of the centred ratings or clicks."""
+"""Embeddings by a truncated SVD of the centred ratings or clicks, made once for each content and settings."""
 
+import contextlib
+import hashlib
+import os
+import uuid
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 import scipy.sparse
 from scipy.sparse.linalg import LinearOperator, aslinearoperator, svds
 
-from envs.embeddings import Embeddings
+from envs.embeddings import Embeddings, load_embeddings
 from envs.errors import InputError
-from envs.ratings.columns import OPTION
-from envs.ratings.reading import Ratings
+from envs.machine import cache_folder
+from envs.ratings.columns import OPTION, Columns, parse_columns
+from envs.ratings.reading import SHA256, Ratings, fetch_release, find_ratings, read_ratings
+from envs.tables.files import File
 
+# Raise this when a change to reading or factorising gives other embeddings for the same file.
+METHOD_VERSION = 3
 # Relative to the largest of its kind, a singular value or a vector below this is rounding error.
 _NEGLIGIBLE = 1e-7
+
+
+def embed_ratings(
+    source: str, rank: int, min_ratings: int, say: Callable[[str], None], columns: str | None = None
+) -> Embeddings:
+    """`source` is a file, folder or zip, or else the name of a release."""
+    wanted = parse_columns(columns)
+    cache = cache_folder()
+    file = find_ratings(_local_path(source, cache / "downloads", say))
+    say(f"ratings: {file}")
+    entry = cache / "embeddings" / _key(file, rank, min_ratings, wanted)
+    # An entry that is absent or damaged is made again.
+    with contextlib.suppress(InputError, OSError, UnicodeError):
+        embeddings = load_embeddings(entry.with_suffix(".npz"))
+        for note in entry.with_suffix(".txt").read_bytes().decode().splitlines():
+            say(note)
+        say("took the embeddings from the cache")
+        return embeddings
+
+    notes: list[str] = []
+
+    def say_and_keep(note: str) -> None:
+        notes.append(note)
+        say(note)
+
+    ratings = read_ratings(file, say_and_keep, wanted)
+    try:
+        embeddings = factorise(ratings, rank, min_ratings, say_and_keep)
+    except InputError as error:
+        raise InputError(f"{file}: {error}") from None
+    try:
+        _store(entry.with_suffix(".txt"), "\n".join(notes).encode())
+        _store(entry.with_suffix(".npz"), embeddings.to_bytes())
+    except OSError as error:
+        say(f"warning: not cached in {cache} ({error.strerror}); DCZERO_CACHE moves the cache")
+    return embeddings
+
+
+def _local_path(source: str, downloads: Path, say: Callable[[str], None]) -> Path:
+    path = Path(os.path.expanduser(source))
+    if source and (path.is_file() or path.is_dir()):
+        return path
+    if source.lower() in SHA256:
+        return fetch_release(source.lower(), downloads, say)
+    raise InputError(f"{source}: no such file, folder or release; the releases are {', '.join(SHA256)}")
+
+
+def _key(file: File, rank: int, min_ratings: int, columns: Columns) -> str:
+    with file.path.open("rb") as content:
+        digest = hashlib.file_digest(content, "sha256")
+    digest.update(repr((METHOD_VERSION, rank, min_ratings, columns)).encode())
+    return digest.hexdigest()
+
+
+def _store(path: Path, content: bytes) -> None:
+    # The jobs of a sweep may store the same entry at once, so each writes under a name of its own.
+    path.parent.mkdir(parents=True, exist_ok=True)
+    own = path.with_name(uuid.uuid4().hex)
+    try:
+        own.write_bytes(content)
+        own.replace(path)
+    finally:
+        own.unlink(missing_ok=True)
 
 
 def factorise(ratings: Ratings, rank: int, min_ratings: int, say: Callable[[str], None]) -> Embeddings:
@@ -32,11 +104,13 @@ def factorise(ratings: Ratings, rank: int, min_ratings: int, say: Callable[[str]
     users, singular_values, movies = _truncated_svd(centred, rank)
     users, kept_users = _unit_rows(users * np.sqrt(singular_values))
     movies, kept = _unit_rows(movies * np.sqrt(singular_values))
-    lost_users, lost_movies = ratings.matrix.shape[0] - len(users), len(kept) - len(movies)
+    lost_users = ratings.matrix.shape[0] - len(users)
+    lost_movies = len(kept) - len(movies)
     if lost_users or lost_movies:
         say(f"users dropped because their vector is zero: {lost_users:,}; movies: {lost_movies:,}")
     # By way of a list, text becomes an array that needs no pickle.
-    user_ids, movie_ids = np.array(user_ids[kept_users].tolist()), np.array(movie_ids[kept].tolist())
+    user_ids = np.array(user_ids[kept_users].tolist())
+    movie_ids = np.array(movie_ids[kept].tolist())
     return Embeddings(users, movies, movie_ids, singular_values, matrix.nnz, min_ratings, user_ids)
 
 
@@ -51,7 +125,8 @@ def _popular_movies(
 
 
 def _centred(matrix: scipy.sparse.csr_array) -> scipy.sparse.csr_array:
-    starts, counts = matrix.indptr[:-1], np.diff(matrix.indptr)
+    starts = matrix.indptr[:-1]
+    counts = np.diff(matrix.indptr)
     values = matrix.data.astype(np.float64)
     values -= np.repeat(np.add.reduceat(values, starts) / counts, counts)
     if not values.any():
@@ -78,7 +153,9 @@ def _truncated_svd(
     start = np.random.RandomState(0).standard_normal(min(matrix.shape))
     left, values, right = svds(matrix, rank, v0=start)
     order = np.argsort(-values, kind="stable")
-    left, values, right = left[:, order], values[order], right.T[:, order]
+    left = left[:, order]
+    values = values[order]
+    right = right.T[:, order]
     found = np.count_nonzero(values > _NEGLIGIBLE * values[0])
     if found < rank:
         raise InputError(f"the ratings span only {found} dimensions, too few for rank {rank}; lower the rank")
