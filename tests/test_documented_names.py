@@ -1,4 +1,4 @@
-"""The manual's `envs.…` and `tabular.…` names exist."""
+"""The manual's `envs.…` and `tabular.…` names exist, and so does all that the index of the paper names."""
 
 import pkgutil
 import re
@@ -41,7 +41,13 @@ def test_every_name_works_after_importing_the_packages_alone():
 
 
 def test_the_index_of_the_paper_names_what_can_be_imported():
-    names = names_in(INDEX)
-    assert "tabular.widths.Widths.reward_bonus" in names
+    names = re.findall(r"`((?:dczero|envs|tabular)\.[\w.]+)`", INDEX.read_text())
+    assert {"tabular.widths.Widths.reward_bonus", "dczero.agents.paper.dczero.Hybrid"} <= set(names)
     for name in names:
         pkgutil.resolve_name(name)
+
+
+def test_the_index_of_the_paper_names_files_that_exist():
+    paths = re.findall(r"`([\w.]+/[\w./]*)`", INDEX.read_text())
+    assert "dczero/legacy/" in paths
+    assert [path for path in paths if not (ROOT / path).exists()] == []

@@ -1,1 +1,1 @@
-"""From a log of actions and responses to a comparison of models, and to a simulator."""
+"""From a log of actions and responses to a fit and its simulator, and on to estimates and advice."""

@@ -1,1 +1,1 @@
-"""Plots, in one style."""
+"""The style that every figure shares, and the figures and pages of a run and of a fit."""
