@@ -94,7 +94,7 @@ class Ensemble:
         counts = self.tally.read(past.counts, event)
         counts = counts.at[self.tally.columns["anything"]].max(self.tally.raised_by(past.counts, event))
         # A count of an item that is known by its features alone was always 0.
-        return jnp.any((counts > 2 * self._largest + 0.5) & (self._largest > 0))
+        return jnp.any(counts > np.where(self._largest > 0, 2 * self._largest + 0.5, np.inf))
 
     def logged_log_probs(self, past: Past, position: Array | None = None) -> Array:
         """[A], of the policy that made the log."""
