@@ -16,6 +16,7 @@ from dczero.cli.main import main
 from dczero.logs.findings import limits
 from dczero.logs.simulator import FitEnv
 from dczero.runs.env_source import load_fit
+from dczero.runs.trained import fitted_run
 from envs import InputError
 
 STEPS, LOGGED_ITEMS = 4, 8
@@ -157,6 +158,16 @@ def test_the_agent_keeps_to_the_limit():
     assert main(["collect", *shlex.split(arguments)]) == 0
     played = pd.read_csv("played.csv")
     assert (played.action == "h").groupby(played.user).sum().max() == 1
+
+
+def test_collect_plays_a_run_as_it_would_be_advised_and_refuses_that_of_a_reference(capsys):
+    command = ["collect", "default", "env.fit=fit", "env.reward=response", "env.limit={h: 1}", "--advised"]
+    command += ["--episodes", "20", "--out", "advised.csv"]
+    assert main(command) == 2
+    assert "--advised is for a run" in capsys.readouterr().err
+    assert main([*command, "--policy", "run"]) == 0
+    assert fitted_run(dczero.Run("run"), None).plan(None).in_words() in capsys.readouterr().err
+    assert pd.read_csv("advised.csv").user.nunique() == 20
 
 
 def test_advice_reads_the_present_the_limit_and_the_features_of_a_new_item(capsys):
