@@ -33,17 +33,6 @@ def aggregate(sigma: Array, features: Array, alpha: ArrayLike) -> Array:
     return alpha * sigma + features
 
 
-def aggregate_episode(initial_sigma: Array, features: Array, alpha: ArrayLike) -> Array:
-    """σ before each step, [H, ...], from the features of each step, [H, ...]."""
-
-    def join(early: tuple[Array, Array], late: tuple[Array, Array]) -> tuple[Array, Array]:
-        return early[0] * late[0], aggregate(early[1], late[1], late[0])
-
-    terms = jnp.concatenate([initial_sigma[None], features[:-1]])
-    decays = jnp.full((len(terms),) + (1,) * initial_sigma.ndim, alpha, terms.dtype)
-    return jax.lax.associative_scan(join, (decays, terms))[1]
-
-
 # A bound that was left out. Programs read it as a plain 1.0, and only `is` tells it from a stated 1.0.
 UNSTATED = float("1")
 

@@ -10,8 +10,9 @@ import optax
 from jax import Array
 
 from dczero.agents.paper.networks import FeatureNetworks
+from dczero.nets.scans import fade
 from dczero.nets.slate import Item, describe_item
-from envs.dcmdp import Spec, aggregate, aggregate_episode, context_logits
+from envs.dcmdp import Spec, aggregate, context_logits
 from tabular.short_axes import total
 
 # A learnt α is sigmoid(FIRST_LOGIT + LOGIT_GAIN · weight). It starts at 0.9, and the gain lets Adam's steps
@@ -142,3 +143,9 @@ class Ensemble:
         mean = total(values) / len(values)
         spread = jnp.sqrt(total((values - mean) ** 2) / len(values))
         return Box(jnp.zeros_like(mean) if self.hides_mean else mean, spread)
+
+
+def aggregate_episode(first: Array, features: Array, alpha: float) -> Array:
+    """σ before each step, [H, ...], from the features of each step, [H, ...]."""
+    added = jnp.concatenate([first[None], features[:-1]])
+    return fade(jnp.zeros(()), jnp.full(len(added), alpha), added)

@@ -7,7 +7,7 @@ import pytest
 import scipy.stats
 
 from dczero import Choice
-from dczero.agents.paper.ensemble import Box, Event
+from dczero.agents.paper.ensemble import Box, Event, aggregate_episode
 from dczero.agents.paper.replay import Episodes, add_episodes, events
 from dczero.agents.shipped import shipped_agent
 from dczero.core.agent import BATCH_AXIS
@@ -154,3 +154,15 @@ def test_the_ensemble_learns_what_the_action_adds_to_the_logits():
         return agent.ensemble.first_box(members).mean + added(jnp.arange(2)).mean
 
     np.testing.assert_allclose(logits(random_episodes(env, 4096)[0])[:, 0], [-0.5, 1.5], atol=0.2)
+
+
+@pytest.mark.parametrize(("alpha", "horizon"), [(0.0, 5), (0.5, 1), (0.99, 37), (1.0, 5)])
+def test_an_episode_aggregates_as_the_closed_form(alpha, horizon):
+    random = np.random.default_rng(horizon)
+    first, features = random.normal(size=3), random.normal(size=(horizon, 3))
+    expected = [
+        alpha**h * first + sum(alpha ** (h - t - 1) * features[t] for t in range(h)) for h in range(horizon)
+    ]
+    np.testing.assert_allclose(
+        aggregate_episode(jnp.array(first), jnp.array(features), alpha), expected, atol=1e-5
+    )
