@@ -74,9 +74,7 @@ class MuZeroAgent(Agent):
         memory, root, decision = self.search(weights, memory, observation, key, jnp.bool_(False))
         actions = jnp.arange(self.spec.num_actions)
         batch = even_share(len(actions), self.config.search.considered_actions)
-        q = jax.lax.map(
-            lambda action: root.expand(root.node, action, jnp.zeros(())).q, actions, batch_size=batch
-        )
+        q = jax.lax.map(lambda action: root.edge(action, jnp.zeros(())).q, actions, batch_size=batch)
         q = self.spec.reward_bound * (q if root.available is None else jnp.where(root.available, q, -jnp.inf))
         estimates = self.estimates(weights, memory, root, decision) | {"q": q, "policy": decision.policy}
         return Choice(decision.action, jax.nn.one_hot(decision.action, len(q)), estimates), memory

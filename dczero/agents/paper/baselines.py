@@ -4,7 +4,16 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
-from dczero.agents.paper.model import Edge, EncodedSlate, LatentModel, Node, Step, Successor, describe_steps
+from dczero.agents.paper.model import (
+    AtRoot,
+    Edge,
+    EncodedSlate,
+    LatentModel,
+    Node,
+    Step,
+    Successor,
+    describe_steps,
+)
 from dczero.agents.paper.networks import Gru, Transition, attend
 from dczero.nets.layers import output_layer
 
@@ -34,9 +43,15 @@ class MuZero(LatentModel):
         return Successor(Node(latent, node.step + 1), reward, ending, context_logits=logits)
 
     def expand(
-        self, slate: EncodedSlate, node: Node, action: Array, draw: Array, explore: Array, at_root: None
+        self,
+        slate: EncodedSlate,
+        node: Node,
+        action: Array,
+        draw: Array,
+        explore: Array,
+        at_root: AtRoot | None,
     ) -> Edge:
-        return self.evaluate(slate, action, self.follow(slate, node, action))
+        return self.edge(slate, self.evaluate(slate, action, self.follow(slate, node, action)))
 
 
 class HistMuZero(MuZero):

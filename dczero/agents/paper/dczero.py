@@ -7,7 +7,16 @@ import jax.numpy as jnp
 from jax import Array
 
 from dczero.agents.paper.ensemble import Box, Ensemble
-from dczero.agents.paper.model import AtRoot, Edge, EncodedSlate, LatentModel, Node, Step, Successor
+from dczero.agents.paper.model import (
+    AtRoot,
+    Edge,
+    EncodedSlate,
+    Evaluated,
+    LatentModel,
+    Node,
+    Step,
+    Successor,
+)
 from dczero.agents.paper.networks import FeatureNetworks, StateReader, Transition
 from envs.dcmdp import context_logits, context_probs
 from tabular.threshold import optimistic_value
@@ -25,33 +34,40 @@ class DCZero(LatentModel):
         )
 
     def expand(
-        self, slate: EncodedSlate, node: Node, action: Array, draw: Array, explore: Array, at_root: AtRoot
+        self,
+        slate: EncodedSlate,
+        node: Node,
+        action: Array,
+        draw: Array,
+        explore: Array,
+        at_root: AtRoot | None,
     ) -> Edge:
         """Q̄ over all X contexts at once. The child is that of a context drawn from z(σ̂)."""
         assert node.box is not None
         chex.assert_shape(node.box, (self.spec.num_features,))
 
-        def best_known(exact: Box | None, guess: Box | None) -> Box:
-            return jax.tree.map(lambda *both: jnp.where(node.step == at_root.step, *both), exact, guess)
-
-        def in_context(context: Array, exact: Box, outputs: tuple[Array, ...]) -> Edge:
-            features = best_known(exact, self.guess_features(slate, node, action, context))
+        def in_context(outputs: tuple[Array, ...], features: Box) -> Evaluated:
             return self.evaluate(slate, action, self.successor(node, outputs, features))
 
-        outputs = self.transitions(node.latent, slate.tokens.values[action])
-        edges = jax.vmap(in_context)(jnp.arange(self.spec.num_contexts), at_root.features, outputs)
-        added = best_known(at_root.action_logits, self.guess_action_logits(slate, node, action))
+        if at_root:
+            features = at_root.features
+            added = at_root.action_logits
+        else:
+            contexts = jnp.arange(self.spec.num_contexts)
+            features = jax.vmap(lambda context: self.guess_features(slate, node, action, context))(contexts)
+            added = self.guess_action_logits(slate, node, action)
+        children = jax.vmap(in_context)(self.transitions(node.latent, slate.tokens.values[action]), features)
         temperature = self.spec.temperature
         sigma, spread = node.box.shifted(added, temperature)
         radius = self.config.agent.optimism * jnp.maximum(spread, 0.0)
         probs = context_probs(sigma, temperature)
-        expected = jnp.sum(probs * edges.q)
-        optimistic = optimistic_value(edges.q, sigma - radius, sigma + radius, temperature)
+        expected = jnp.sum(probs * children.q)
+        optimistic = optimistic_value(children.q, sigma - radius, sigma + radius, temperature)
         context = jnp.sum(jnp.cumsum(probs[:-1]) <= draw)
-        edge = jax.tree.map(lambda part: part[context], edges)
+        edge = self.edge(slate, jax.tree.map(lambda part: part[context], children))
         return edge._replace(
             q=jnp.where(explore, optimistic, expected),
-            q_by_context=edges.q,
+            q_by_context=children.q,
             optimism_gap=optimistic - expected,
         )
 

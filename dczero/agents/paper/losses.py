@@ -56,7 +56,7 @@ def unroll_losses(
         "consistency": valid[1] * jnp.mean((nodes[1].latent - next_latent) ** 2),
     }
     if model.slate_changes:
-        expected = bound.predict(slates[0], nodes[1], taken=steps.action[0])[1]
+        expected = bound.assess(slates[0], nodes[1], taken=steps.action[0])[1]
         losses["slate_change"] = valid[1] * (expected - jax.lax.stop_gradient(values[1])) ** 2
     if spec.terminates:
         losses["ending"] = mean(optax.sigmoid_binary_cross_entropy(successors.ending, steps.terminated[:-1]))

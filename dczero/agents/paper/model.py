@@ -74,6 +74,16 @@ class Successor(NamedTuple):
     context_logits: Array | None = None  # [X], from a model that has no ensemble to predict the context
 
 
+class Evaluated(NamedTuple):
+    """A successor and its worth."""
+
+    node: Node
+    q: Array  # []
+    value: Array  # [], the node's
+    discount: Array  # [], on that value
+    per_action: Array  # [A, W], what the node's policy is read from
+
+
 class Edge(NamedTuple):
     """An action as the search sees it."""
 
@@ -89,7 +99,6 @@ class Edge(NamedTuple):
 class AtRoot(NamedTuple):
     """What the ensemble says of one action at the root of a search, where there is an observation to read."""
 
-    step: Array  # [], the root's
     features: Box  # [X, M]
     action_logits: Box | None  # [M]
 
@@ -165,7 +174,13 @@ class LatentModel(nn.Module):
         raise NotImplementedError
 
     def expand(
-        self, slate: EncodedSlate, node: Node, action: Array, draw: Array, explore: Array, at_root: Any
+        self,
+        slate: EncodedSlate,
+        node: Node,
+        action: Array,
+        draw: Array,
+        explore: Array,
+        at_root: AtRoot | None,
     ) -> Edge:
         """Q of `action` and one child. `draw` is uniform on [0, 1), and picks the child's context."""
         raise NotImplementedError
@@ -185,8 +200,13 @@ class LatentModel(nn.Module):
     def describe(self, slate: EncodedSlate, action: Array) -> Array:
         return describe_item(pick(slate.slate, action), self.spec)
 
-    def predict(self, slate: EncodedSlate, node: Node, taken: Array | None = None) -> tuple[Array, Array]:
-        """Policy logits, [A], and the value, [], which is 0 past the horizon.
+    def predict(self, slate: EncodedSlate, node: Node) -> tuple[Array, Array]:
+        """Policy logits, [A], and the value, []."""
+        per_action, value = self.assess(slate, node)
+        return self.policy_logits(slate, per_action), value
+
+    def assess(self, slate: EncodedSlate, node: Node, taken: Array | None = None) -> tuple[Array, Array]:
+        """What the policy is read from, [A, W], and the value, [], which is 0 past the horizon.
 
         `taken` is the action that led to `node`, if `slate` is still the one that it was taken from. Where
         slates change, the value is then the one to expect before the next is shown.
@@ -197,7 +217,10 @@ class LatentModel(nn.Module):
         if self.slate_changes and taken is not None:
             change = self.slate_change(predicted, taken) * (node.step < self.spec.horizon)
             value = jax.lax.stop_gradient(value) + change
-        return predicted.logits, value
+        return predicted.per_action, value
+
+    def policy_logits(self, slate: EncodedSlate, per_action: Array) -> Array:
+        return self.prediction.logits(per_action, slate.slate.available)
 
     def belief(self, node: Node) -> Array:
         """Logits over the contexts for each attention head, [X, K]."""
@@ -212,16 +235,25 @@ class LatentModel(nn.Module):
     def discounted_steps_left(self, step: Array) -> Array:
         return discounted_steps(jnp.maximum(self.spec.horizon - step, 0), self.config.agent.discount)
 
-    def evaluate(self, slate: EncodedSlate, action: Array, successor: Successor) -> Edge:
+    def evaluate(self, slate: EncodedSlate, action: Array, successor: Successor) -> Evaluated:
         """Q = r + γ V(s') of one successor."""
-        logits, value = self.predict(slate, successor.node, taken=action)
+        per_action, value = self.assess(slate, successor.node, taken=action)
         going_on = nn.sigmoid(-successor.ending) if self.spec.terminates else jnp.ones(())
         discount = self.config.agent.discount * going_on
         # A tree can reach past the horizon, where nothing is paid.
         reward = jnp.where(successor.node.step <= self.spec.horizon, successor.reward, 0.0)
-        q = reward + discount * value
+        return Evaluated(successor.node, reward + discount * value, value, discount, per_action)
+
+    def edge(self, slate: EncodedSlate, child: Evaluated) -> Edge:
+        """The edge to `child`, as if no other could follow. Only a child that is kept needs a policy."""
         return Edge(
-            q, jnp.full(self.spec.num_contexts, q), jnp.zeros(()), successor.node, logits, value, discount
+            q=child.q,
+            q_by_context=jnp.full(self.spec.num_contexts, child.q),
+            optimism_gap=jnp.zeros(()),
+            child=child.node,
+            child_logits=self.policy_logits(slate, child.per_action),
+            child_value=child.value,
+            discount=child.discount,
         )
 
     def __call__(self, stack: Step, slate: Slate, box: Box | None) -> Edge:
@@ -229,7 +261,7 @@ class LatentModel(nn.Module):
         encoded = self.encode(slate)
         zero = jnp.int32(0)
         node = Node(self.represent(stack, self.first_recurrent_state()), zero, box)
-        return self.evaluate(encoded, zero, self.follow(encoded, node, zero, zero))
+        return self.edge(encoded, self.evaluate(encoded, zero, self.follow(encoded, node, zero, zero)))
 
 
 def describe_steps(steps: Step, spec: Spec) -> Array:

@@ -3,6 +3,7 @@
 A reader takes a stack of L observations, oldest first. `seen` is false before an episode's start.
 """
 
+import math
 from typing import NamedTuple
 
 import chex
@@ -67,7 +68,6 @@ def _exponentials(logits: Array, axis: int) -> Array:
 
 
 class Predicted(NamedTuple):
-    logits: Array  # [A], of the policy
     rate: Array  # [], the reward per step left
     per_action: Array  # [A, W], the hidden layer
     pooled: Array  # [D], what the value is read from
@@ -76,9 +76,16 @@ class Predicted(NamedTuple):
 class Prediction(nn.Module):
     width: int
 
-    @nn.compact
+    def setup(self) -> None:
+        # These names are those in stored files.
+        self.actions = nn.Dense(self.width)
+        self.summary = nn.Dense(self.width)
+        self.pooled = nn.Dense(self.width)
+        self.policy = output_layer(1)
+        self.value = output_layer(1)
+
     def __call__(self, actions: Array, summary: Array, available: Array | None) -> Predicted:
-        """Neither the policy nor the value depends on an action that is not available.
+        """The value does not depend on an action that is not available.
 
         Args:
             actions: [A, W], what attention made of each action.
@@ -86,19 +93,18 @@ class Prediction(nn.Module):
             available: [A].
         """
         chex.assert_rank([actions, summary], [2, 1])
-        hidden = nn.relu(
-            nn.Dense(self.width, name="actions")(actions) + nn.Dense(self.width, name="summary")(summary)
-        )
-        logits = output_layer(1, "policy")(hidden)[:, 0]
-        mean = hidden.mean(0)
+        hidden = nn.relu(self.actions(actions) + self.summary(summary))
         if available is not None:
-            logits = jnp.where(available, logits, UNAVAILABLE_LOGIT)
             hidden = jnp.where(available[:, None], hidden, 0.0)
-            # Divided by A and not by their number, so that the value can tell how many are left.
-            mean = hidden.mean(0)
-        pooled = jnp.concatenate([hidden.max(0), mean, summary])
-        rate = output_layer(1, "value")(nn.relu(nn.Dense(self.width, name="pooled")(pooled)))[0]
-        return Predicted(logits, rate, hidden, pooled)
+        # The mean is over all A and not over those available, so that the value can tell how many are left.
+        pooled = jnp.concatenate([hidden.max(0), hidden.mean(0), summary])
+        rate = self.value(nn.relu(self.pooled(pooled)))[0]
+        return Predicted(rate, hidden, pooled)
+
+    def logits(self, per_action: Array, available: Array | None) -> Array:
+        """The policy's, [A], from `Predicted.per_action`."""
+        logits = self.policy(per_action)[:, 0]
+        return logits if available is None else jnp.where(available, logits, UNAVAILABLE_LOGIT)
 
 
 class SlateChange(nn.Module):
@@ -162,14 +168,55 @@ class StackTransformer(nn.Module):
         entries = nn.relu(input_layer(self.width)(stack)) + positions
         for layer in range(self.layers):
             normed = nn.LayerNorm(name=f"attention_norm_{layer}")(entries)
-            # Nothing reads the last block's other outputs.
-            asked = slice(-1, None) if layer == self.layers - 1 else slice(None)
-            attention = nn.MultiHeadDotProductAttention(self.heads, name=f"attention_{layer}")
-            entries = entries[asked] + attention(normed[asked], normed, mask=seen[None, None])
+            name = f"attention_{layer}"
+            if layer < self.layers - 1:
+                entries += nn.MultiHeadDotProductAttention(self.heads, name=name)(
+                    normed, mask=seen[None, None]
+                )
+            else:
+                # Nothing reads the last block's other outputs.
+                entries = entries[-1:] + NewestAttention(self.heads, name=name)(normed, seen)
             normed = nn.LayerNorm(name=f"hidden_norm_{layer}")(entries)
             hidden = nn.relu(nn.Dense(2 * self.width, name=f"hidden_{layer}")(normed))
             entries += nn.Dense(self.width, name=f"output_{layer}")(hidden)
         return entries[-1]
+
+
+class NewestAttention(nn.Module):
+    """Flax's `MultiHeadDotProductAttention`, with the same weights, for the newest entry's query alone.
+
+    Keys and values are linear in the entries. So the query is carried back through the keys' kernel, and the
+    entries are averaged before the values' kernel. That spares both products for each of the L entries.
+    """
+
+    heads: int
+
+    @nn.compact
+    def __call__(self, entries: Array, seen: Array) -> Array:
+        """[W], from `entries`, [L, W], and `seen`, [L]."""
+        width = entries.shape[-1]
+        by_head = self.heads, width // self.heads
+        query = nn.DenseGeneral(by_head, name="query")(entries[-1]) / math.sqrt(width // self.heads)
+        # The keys' bias adds the same to every score, and so drops out of the softmax.
+        key_kernel, _ = HeadWeights(width, self.heads, name="key")()
+        value_kernel, value_bias = HeadWeights(width, self.heads, name="value")()
+        scores = jnp.einsum("wkd,kd->kw", key_kernel, query) @ entries.T
+        averages = jax.nn.softmax(scores, where=seen) @ entries
+        values = jnp.einsum("kw,wkd->kd", averages, value_kernel) + value_bias
+        return nn.DenseGeneral(width, axis=(-2, -1), name="out")(values)
+
+
+class HeadWeights(nn.Module):
+    """The kernel, [W, K, W / K], and the bias of a projection onto K heads, as Flax would start them."""
+
+    width: int
+    heads: int
+
+    @nn.compact
+    def __call__(self) -> tuple[Array, Array]:
+        shape = self.width, self.heads, self.width // self.heads
+        start = nn.initializers.lecun_normal(in_axis=0, out_axis=(1, 2))
+        return self.param("kernel", start, shape), self.param("bias", nn.initializers.zeros, shape[1:])
 
 
 class Gru(nn.Module):

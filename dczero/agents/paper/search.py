@@ -1,8 +1,7 @@
 """Gumbel MuZero's search for one position, and the memory of an episode from which it starts."""
 
-import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import chex
 import jax
@@ -13,10 +12,9 @@ from jax import Array
 from dczero.agents.paper.config import SearchConfig
 from dczero.agents.paper.ensemble import Box, Event
 from dczero.agents.paper.model import AtRoot, Edge, LatentModel, Node, Step, Weights
+from dczero.agents.paper.waves import VISIT_OFFSET, Expansion, search_in_waves
 from dczero.nets.slate import Slate, pick, read_slate
 from envs.dcmdp import Observation
-
-VISIT_OFFSET = 50.0  # Gumbel MuZero's c_visit
 
 
 class Root(NamedTuple):
@@ -24,7 +22,8 @@ class Root(NamedTuple):
     logits: Array  # [A]
     value: Array  # []
     available: Array | None  # [A]
-    expand: Callable[[Node, Array, Array], Edge]  # from any node of the tree, an action and a uniform draw
+    edge: Callable[[Array, Array], Edge]  # the root's own, from an action and a uniform draw
+    expand: Callable[[Node, Array, Array], Edge]  # the same for a node below the root
 
 
 class Decision(NamedTuple):
@@ -50,45 +49,33 @@ def decide(
     return _grow_tree(key, config, root, explore, draws)
 
 
-def _grow_tree(key: Array, config: SearchConfig, root: Root, explore: Array, draws: Array) -> Decision:
-    def recurrent_fn(
-        _: None, key: Array, action: Array, embedding: Any
-    ) -> tuple[mctx.RecurrentFnOutput, Any]:
-        node, _gap = _unbatch(embedding)
-        edge = root.expand(node, action[0], draws[node.step - root.node.step])
-        # An edge keeps one child, but Q̄ covers all contexts. This reward makes the first backup equal Q̄,
-        # and leaves to deeper ones only the correction of that child's value.
-        output = mctx.RecurrentFnOutput(
-            reward=edge.q - edge.discount * edge.child_value,
-            discount=edge.discount,
-            prior_logits=edge.child_logits,
-            value=edge.child_value,
-        )
-        return _batch((output, (edge.child, edge.optimism_gap)))
+class _Child(NamedTuple):
+    node: Node
+    optimism_gap: Array  # [], of the edge that leads to it
 
-    embedding = root.node, jnp.zeros(())
-    result = mctx.gumbel_muzero_policy(
-        params=None,
-        rng_key=key,
-        root=_batch(mctx.RootFnOutput(prior_logits=root.logits, value=root.value, embedding=embedding)),
-        recurrent_fn=recurrent_fn,
-        num_simulations=config.simulations,
-        invalid_actions=None if root.available is None else ~root.available[None],
-        max_depth=config.max_depth,
-        max_num_considered_actions=min(config.considered_actions, len(root.logits), config.simulations),
-        # Rescaling would stretch a gap that is only noise as wide as one that matters.
-        qtransform=functools.partial(
-            mctx.qtransform_completed_by_mix_value,
-            value_scale=config.value_scale,
-            maxvisit_init=VISIT_OFFSET,
-            rescale_values=False,
-        ),
-        gumbel_scale=explore.astype(float),
+
+def _grow_tree(key: Array, config: SearchConfig, root: Root, explore: Array, draws: Array) -> Decision:
+    def expand_root(action: Array) -> Expansion:
+        return _as_expansion(root.edge(action, draws[0]))
+
+    def expand(parent: _Child, action: Array) -> Expansion:
+        return _as_expansion(root.expand(parent.node, action, draws[parent.node.step - root.node.step]))
+
+    start = mctx.RootFnOutput(prior_logits=root.logits, value=root.value, embedding=None)
+    searched = search_in_waves(key, config, start, root.available, explore.astype(float), expand_root, expand)
+    return Decision(searched.action, searched.policy, searched.child.optimism_gap)
+
+
+def _as_expansion(edge: Edge) -> Expansion:
+    # An edge keeps one child, but Q̄ covers all contexts. This reward makes the first backup equal Q̄,
+    # and leaves to deeper ones only the correction of that child's value.
+    output = mctx.RecurrentFnOutput(
+        reward=edge.q - edge.discount * edge.child_value,
+        discount=edge.discount,
+        prior_logits=edge.child_logits,
+        value=edge.child_value,
     )
-    action = result.action[0]
-    tree = result.search_tree
-    child = tree.children_index[0, tree.ROOT_INDEX, action]
-    return Decision(action, result.action_weights[0], tree.embeddings[1][0, child])
+    return output, _Child(edge.child, edge.optimism_gap)
 
 
 def _one_ply(key: Array, config: SearchConfig, root: Root, explore: Array, draw: Array) -> Decision:
@@ -99,21 +86,13 @@ def _one_ply(key: Array, config: SearchConfig, root: Root, explore: Array, draw:
     considered = jnp.arange(count)
     if count > config.considered_actions and not config.every_action:
         considered = jax.lax.top_k(root.logits + noise, config.considered_actions)[1]
-    edges = jax.vmap(lambda action: root.expand(root.node, action, draw))(considered)
+    edges = jax.vmap(lambda action: root.edge(action, draw))(considered)
     # An action that was not considered is taken to be as good as the prior's choice among those that were.
     usual = jnp.sum(jax.nn.softmax(root.logits[considered]) * edges.q)
     q = jnp.where(available, jnp.full(count, usual).at[considered].set(edges.q), -jnp.inf)
     improved = root.logits + (VISIT_OFFSET + 1) * config.value_scale * (q - q.max())
     best = jnp.argmax((improved + noise)[considered])
     return Decision(considered[best], jax.nn.softmax(improved), edges.optimism_gap[best])
-
-
-def _batch(tree: Any) -> Any:
-    return jax.tree.map(lambda part: part[None], tree)
-
-
-def _unbatch(tree: Any) -> Any:
-    return jax.tree.map(lambda part: part[0], tree)
 
 
 class Memory(NamedTuple):
@@ -167,13 +146,16 @@ def plant_root(model: LatentModel, weights: Weights, memory: Memory, explore: Ar
         features = jax.vmap(lambda context: ensemble.features(members, Event(shared, item, context)))(
             contexts
         )
-        return AtRoot(root.step, features, ensemble.action_logits(members, shared, item))
+        return AtRoot(features, ensemble.action_logits(members, shared, item))
 
-    def expand(node: Node, action: Array, draw: Array) -> Edge:
+    def expand(node: Node, action: Array, draw: Array, at_root: AtRoot | None = None) -> Edge:
         # Binding anew: Flax refuses a module that was bound outside the search's loop.
-        return model.bound(weights.model).expand(slate, node, action, draw, explore, ask_ensemble(action))
+        return model.bound(weights.model).expand(slate, node, action, draw, explore, at_root)
 
-    return Root(root, *bound.predict(slate, root), memory.slate.available, expand)
+    def edge(action: Array, draw: Array) -> Edge:
+        return expand(root, action, draw, ask_ensemble(action))
+
+    return Root(root, *bound.predict(slate, root), memory.slate.available, edge, expand)
 
 
 def root_node(bound: LatentModel, memory: Memory) -> Node:

@@ -1,5 +1,7 @@
 """The value's targets (Algorithm 3, line 6): pure functions of some episodes and the current weights."""
 
+import functools
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -28,19 +30,23 @@ def value_targets(model: LatentModel, weights: Weights, episodes: Episodes) -> A
         )
         reward = episodes.reward[slot, step] / model.spec.reward_bound
         if model.ensemble:
-            edge = root.expand(root.node, episodes.action[slot, step], jnp.zeros(()))
+            edge = root.edge(episodes.action[slot, step], jnp.zeros(()))
             drawn = edge.q_by_context[episodes.context[slot, step]]
             reward += edge.q - drawn if config.learner.cancel_luck else edge.optimism_gap
         return reward, root.value
 
-    def of_episode(slot: Array) -> Array:
-        steps = jnp.arange(horizon)
-        batch = even_share(horizon, at_once)
-        reward, value = jax.lax.map(lambda step: reward_and_value(slot, step), steps, batch_size=batch)
-        ends = episodes.valid[slot], episodes.terminated[slot]
-        return lambda_returns(reward, value, *ends, config.agent.discount, config.learner.td_lambda)
+    def of_block(block: tuple[Array, Array]) -> tuple[Array, Array]:
+        return jax.vmap(jax.vmap(reward_and_value, (None, 0)), (0, None))(*block)
 
-    return jax.lax.map(of_episode, slots, batch_size=even_share(count, at_once // horizon))
+    # A block is some whole episodes or, if one is too long, some of its steps. Its steps share a fixed slate.
+    slot_rows = slots.reshape(-1, even_share(count, at_once // horizon))
+    step_rows = jnp.arange(horizon).reshape(-1, even_share(horizon, at_once))
+    blocks = jnp.repeat(slot_rows, len(step_rows), axis=0), jnp.tile(step_rows, (len(slot_rows), 1))
+    reward, value = (part.reshape(count, horizon) for part in jax.lax.map(of_block, blocks))
+    returns = functools.partial(
+        lambda_returns, discount=config.agent.discount, td_lambda=config.learner.td_lambda
+    )
+    return jax.vmap(returns)(reward, value, episodes.valid, episodes.terminated)
 
 
 def lambda_returns(
@@ -53,7 +59,7 @@ def lambda_returns(
     With the rewards above and an exact model, this is Q̄_t + γλ (G_{t+1} - V_{t+1}). That form diverges
     with a learnt model: it adds up, 1 / (1 - γλ) times, any bias of a latent successor's value.
     """
-    import rlax  # half a second, which a run whose programs are kept never spends
+    import rlax  # half a second, which a command that only plays need not spend
 
     chex.assert_rank(reward, 1)
     chex.assert_equal_shape([reward, value, valid, terminated])

@@ -43,14 +43,16 @@ class TrueModel(DCZero):
     def guess_features(self, slate, node, action, context):
         return Box(slate.slate.affinity[action, context], jnp.zeros(X - 1))
 
-    def predict(self, slate, node, taken=None):
+    def policy_logits(self, slate, per_action):
         available = slate.slate.available
-        logits = jnp.zeros(A) if available is None else jnp.where(available, 0, UNAVAILABLE_LOGIT)
+        return jnp.zeros(A) if available is None else jnp.where(available, 0, UNAVAILABLE_LOGIT)
+
+    def assess(self, slate, node, taken=None):
         if not self.knows_values:
-            return logits, jnp.zeros(())
+            return None, jnp.zeros(())
         tables = slate.tokens.values, slate.slate.affinity
         values = [brute_force_q(*tables, node.box.mean, left).max() for left in range(H + 1)]
-        return logits, jnp.stack(values)[jnp.maximum(H - node.step, 0)]
+        return None, jnp.stack(values)[jnp.maximum(H - node.step, 0)]
 
 
 def true_root(reward, features, box, explore=False, knows_values=True, step=0, available=None):
@@ -58,11 +60,13 @@ def true_root(reward, features, box, explore=False, knows_values=True, step=0, a
     slate = EncodedSlate(Slate(features, None, None, available), Tokens(reward, None))
     root = Node(jnp.zeros(1), jnp.int32(step), box)
 
-    def expand(node, action, draw):
-        at_root = AtRoot(root.step, Box(features[action], jnp.zeros((X, X - 1))), None)
+    def expand(node, action, draw, at_root=None):
         return model.bind({}).expand(slate, node, action, draw, jnp.bool_(explore), at_root)
 
-    return Root(root, *model.bind({}).predict(slate, root), available, expand)
+    def edge(action, draw):
+        return expand(root, action, draw, AtRoot(Box(features[action], jnp.zeros((X, X - 1))), None))
+
+    return Root(root, *model.bind({}).predict(slate, root), available, edge, expand)
 
 
 @pytest.fixture(scope="module")
@@ -121,7 +125,7 @@ def test_the_optimistic_value_is_never_below_the_true_one_when_the_box_holds_sig
     @functools.partial(jax.vmap, in_axes=(None, 0, 0, 0))
     def last_step_q(explore, reward, features, box):
         root = true_root(reward, features, box, explore, step=H - 1)
-        return jax.vmap(lambda action: root.expand(root.node, action, 0.5).q)(jnp.arange(A))
+        return jax.vmap(lambda action: root.edge(action, 0.5).q)(jnp.arange(A))
 
     def true_q(sigma):
         return jax.vmap(functools.partial(brute_force_q, steps=1))(reward, features, sigma)
@@ -141,7 +145,7 @@ def test_a_child_is_drawn_with_the_estimated_probabilities():
     # Each context leaves its own number in the child's σ.
     features = jnp.broadcast_to(jnp.arange(X, dtype=float)[:, None], (A, X, X - 1))
     root = true_root(jnp.zeros((A, X)), features, Box(sigma, 0 * sigma), knows_values=False)
-    children = jax.jit(jax.vmap(lambda draw: root.expand(root.node, 0, draw).child))(jnp.arange(1000) / 1000)
+    children = jax.jit(jax.vmap(lambda draw: root.edge(0, draw).child))(jnp.arange(1000) / 1000)
     drawn = np.round(children.box.mean[:, 0] - SPEC.alpha * sigma[0]).astype(int)
     odds = np.append(np.exp(SPEC.temperature * sigma), 1)
     np.testing.assert_allclose(np.bincount(drawn) / 1000, odds / odds.sum(), atol=0.002)

@@ -111,7 +111,7 @@ def test_the_value_target_swaps_the_drawn_or_the_mean_q_for_the_best_corners(can
     def q_by_context(step):
         memory = recall_memory(model, episodes, recall_all(model, weights, episodes), 0, step)
         root = plant_root(model, weights, memory, jnp.bool_(False))
-        return root.expand(root.node, episodes.action[0, step], 0.0).q_by_context
+        return root.edge(episodes.action[0, step], 0.0).q_by_context
 
     q, played = np.asarray(q_by_context(jnp.arange(H))), jax.tree.map(lambda part: part[0], trace.estimates)
     corners = [
@@ -128,6 +128,21 @@ def test_the_value_target_swaps_the_drawn_or_the_mean_q_for_the_best_corners(can
     np.testing.assert_allclose(
         jax.jit(lambda: value_targets(model, weights, episodes))()[0], expected, atol=1e-4
     )
+
+
+@pytest.mark.slow
+def test_value_targets_are_the_same_however_many_positions_fit_in_memory(monkeypatch):
+    env = MovieLensEnv("novelty", horizon=H, contexts=3)
+    agent, weights = build(env, "agent.name=muzero")
+    episodes, _ = play(env, agent, weights, count=4)
+
+    def targets(at_once):
+        monkeypatch.setattr("dczero.agents.paper.targets.positions_at_once", lambda model: at_once)
+        return jax.jit(lambda: value_targets(agent.model, weights, episodes))()
+
+    whole = targets(4 * H)
+    for at_once in 2 * H, H // 3:
+        np.testing.assert_allclose(targets(at_once), whole, atol=1e-5)
 
 
 @pytest.mark.parametrize("share", [0, 1])
@@ -330,7 +345,7 @@ def test_the_last_step_is_worth_its_reward_alone():
         first = agent.first_memory(weights, env.observe(state))
         last = remember(agent.model, weights, first, env.observe(env.step(KEY, state, 0)[0]))
         roots = [plant_root(agent.model, weights, memory, jnp.bool_(True)) for memory in (first, last)]
-        edges = [root.expand(root.node, 0, 0.5) for root in roots]
+        edges = [root.edge(0, 0.5) for root in roots]
         return edges[0].child_value, edges[1].child_value, roots[1].expand(edges[1].child, 0, 0.5).q
 
     before_last, after_last, past_horizon = child_values()
