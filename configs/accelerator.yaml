@@ -7,4 +7,5 @@ search: {simulations: 64, max_depth: 6}
 actor: {episodes: 256, epsilon: 0.0}
 forecast: {lanes: 32, replay_megabytes: 128}
 optimizer: {learning_rate: 0.005}
+compiler: {tuned_kernels: true}  # faster, but on a GPU two runs of one seed then differ
 evaluation: {every: 768000, episodes: 256}

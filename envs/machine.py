@@ -4,8 +4,10 @@ In a container or a job, the memory and the cores are fewer than the machine's. 
 """
 
 import contextlib
+import functools
+import importlib.util
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,20 @@ _CGROUPS = Path("/sys/fs/cgroup")
 COMPILED_BYTES = 2 * 10**9
 LEAST_COMPILE_SECONDS = 0.2  # JAX's default of 1 would leave out most of our programs
 MOST_CODEGEN_PARTS = 32  # XLA's default
+# A GPU otherwise sums in another order each time, and chooses its kernels by timing them, which also doubles
+# the time of compiling. A sum that differs in its last digit soon makes another run.
+REPEATABLE = {
+    "xla_gpu_deterministic_ops": True,
+    "xla_gpu_autotune_level": 0,
+    "xla_gpu_enable_triton_gemm": False,
+}
+# The same kernels as CUDA graphs, loops included, so that a GPU does not wait for the host at every turn.
+GRAPHS = {
+    "xla_gpu_enable_command_buffer": (
+        "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,WHILE,CONDITIONAL,DYNAMIC_SLICE_FUSION"
+    ),
+    "xla_gpu_graph_min_graph_size": 1,
+}
 
 
 def total_memory() -> int:
@@ -57,6 +73,15 @@ def usable_cores() -> int:
     return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1
 
 
+def has_accelerator() -> bool:
+    """Loads JAX only if a plugin for some device is installed."""
+    if not any(map(importlib.util.find_spec, ("jax_plugins", "libtpu"))):
+        return False
+    import jax
+
+    return jax.default_backend() != "cpu"
+
+
 def cache_folder() -> Path:
     return Path(os.environ.get("DCZERO_CACHE") or platformdirs.user_cache_dir("dczero")).expanduser()
 
@@ -75,19 +100,19 @@ def keep_compiled_programs() -> None:
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", str(LEAST_COMPILE_SECONDS))
 
 
-def quick_to_compile(cpu_optimisation_level: int | None = None) -> dict[str, Any]:
-    """Options for one program. At a CPU's level 1, training compiles in 40% of the time.
+def compiler_options(
+    cpu_optimisation_level: int | None = None, tuned_kernels: bool = False
+) -> dict[str, Any]:
+    """For one program that plays or learns. At a CPU's level 1, training compiles in 40% of the time.
 
-    Ours are many small loops. A flag in the user's `XLA_FLAGS` goes first.
+    Ours are many small loops. With `tuned_kernels` a GPU is faster, and its results are not repeatable.
     """
     import jax
     import jaxlib
 
     options: dict[str, Any] = {}
     if jax.default_backend() == "gpu":
-        # It would compile and time many kernels for each product, which doubles the time of a short run.
-        options["xla_gpu_autotune_level"] = 0
-        options["xla_gpu_enable_triton_gemm"] = False
+        options |= GRAPHS if tuned_kernels else GRAPHS | REPEATABLE
     if jax.default_backend() == "cpu":
         # More parts than cores only add work, to compiling and to every later load.
         options["xla_cpu_parallel_codegen_split_count"] = min(os.cpu_count() or 1, MOST_CODEGEN_PARTS)
@@ -96,6 +121,42 @@ def quick_to_compile(cpu_optimisation_level: int | None = None) -> dict[str, Any
         if cpu_optimisation_level is not None:
             options["xla_backend_optimization_level"] = cpu_optimisation_level
             options["xla_llvm_disable_expensive_passes"] = True
+    return _but_users_flags(options)
+
+
+def repeatable_jit(
+    function: Callable[..., Any], on_gpu: Mapping[str, Any] | None = None, **keywords: Any
+) -> Callable[..., Any]:
+    """`jax.jit`, with results that a GPU repeats. `on_gpu` has further options of the compiler.
+
+    Within a caller's own `jit` it is part of that program, and JAX allows it no options.
+    """
+    import jax
+
+    own_options = keywords.pop("compiler_options", {})
+
+    @functools.cache
+    def jitted(with_options: bool) -> Callable[..., Any]:
+        options = _but_users_flags({**REPEATABLE, **(on_gpu or {})}) if with_options else {}
+        return jax.jit(function, compiler_options=options | own_options, **keywords)
+
+    @functools.wraps(function)
+    def call(*arguments: Any, **named: Any) -> Any:
+        return jitted(jax.default_backend() == "gpu" and not _is_tracing())(*arguments, **named)
+
+    return call
+
+
+def _is_tracing() -> bool:
+    import jax
+    from jax.extend.core import get_opaque_trace_state
+
+    here = get_opaque_trace_state()
+    with jax.core.eval_context():
+        return here != get_opaque_trace_state()
+
+
+def _but_users_flags(options: dict[str, Any]) -> dict[str, Any]:
     users_flags = _users_flags()
     return {name: value for name, value in options.items() if name not in users_flags}
 

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from envs.dcmdp import (
     Bounds,
@@ -88,7 +89,8 @@ class MovieLensEnv(Environment):
             raise InputError(f"env.actions is {actions}, but the ratings have {len(self._movies)} movies")
         if not 0 <= leave_rate <= 0.5:
             raise InputError(f"leave_rate must be from 0 to 0.5, got {leave_rate!r}")
-        self._dynamics = DYNAMICS[dynamics]
+        # A number, so that one compiled program serves them all.
+        self.dynamics_index: ArrayLike = list(DYNAMICS).index(dynamics)
         self._tastes = _assign_tastes(len(self._users), contexts - 1, seed)
         self._fresh_slate, self._leave_rate = fresh_slate, leave_rate
         temperature = temperature or default_temperature(alpha, horizon)
@@ -124,7 +126,8 @@ class MovieLensEnv(Environment):
         return Outcome(following, reward, self._features(world.reward[action], context), leaves)
 
     def _features(self, reward: Array, context: Array) -> Array:
-        return self._dynamics(_liking(reward), context)
+        of_each = [dynamics(_liking(reward), context) for dynamics in DYNAMICS.values()]
+        return jax.lax.select_n(jnp.asarray(self.dynamics_index, int), *of_each)
 
     def references(self) -> dict[str, Reference]:
         references = super().references() | {

@@ -14,7 +14,7 @@ from jax import Array
 from envs.dcmdp import SLATE, Environment, Feedback, Reference, Spec, State, blank_action
 from envs.errors import InputError
 from envs.host_env import HostEnv
-from envs.machine import check_memory, quick_to_compile, total_memory
+from envs.machine import check_memory, compiler_options, total_memory
 
 _BYTES_AT_ONCE = 2**29
 _SIMULATORS_AT_ONCE = 16  # each may be large, and slow to make
@@ -177,7 +177,7 @@ def probe(
 
     keys = jax.random.split(jax.random.key(0), episodes)
     size = episodes_at_once(env, episodes)
-    batch = jax.jit(jax.vmap(play, (None, 0)), compiler_options=quick_to_compile())
+    batch = jax.jit(jax.vmap(play, (None, 0)), compiler_options=compiler_options())
 
     def of_policy(policy: int) -> Any:
         places = (np.arange(first, first + size) % episodes for first in range(0, episodes, size))

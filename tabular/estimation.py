@@ -11,6 +11,7 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from envs.errors import InputError
+from envs.machine import repeatable_jit
 from envs.tabular_model import TabularModel
 from tabular.context_data import EpisodeLog
 from tabular.episodes import Episode, play
@@ -34,7 +35,7 @@ class FeatureEstimate(NamedTuple):
 
 def sample_episodes(model: TabularModel, policy: Policy, episodes: int, seed: int = 0) -> Episode:
     """Every field is [episodes, H]. After an episode's end, the context is -1."""
-    sample = jax.jit(jax.vmap(lambda key: play(Tables.of(model), policy, key)))
+    sample = repeatable_jit(jax.vmap(lambda key: play(Tables.of(model), policy, key)))
     logs = sample(jax.random.split(jax.random.key(seed), episodes))
     return jax.device_get(logs._replace(context=jnp.where(logs.valid, logs.context, -1)))
 
@@ -58,7 +59,7 @@ def estimate_features(
         # Counts by past would take every episode to start in the model's initial state.
         start = start._replace(data=EpisodeLog.empty(known, count))
 
-    @jax.jit
+    @repeatable_jit
     def fit(episodes: Episode, bound: Array) -> tuple[Array, Array, Array]:
         def observe(index: Array, learnt: TractableState) -> TractableState:
             return learner.observe(learnt, jax.tree.map(lambda part: part[index], episodes), index)

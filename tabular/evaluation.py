@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from envs.dcmdp import context_probs
+from envs.machine import repeatable_jit
 from envs.tabular_model import TabularModel
 from tabular import limits
 from tabular.episodes import play
@@ -115,12 +116,12 @@ class MonteCarloEvaluator:
         return self.values[step, state, self.grid.cell(point, step)] - expected
 
 
-@jax.jit
+@repeatable_jit
 def _solve(tables: Tables) -> tuple[Array, list[Array]]:
     return plan_exact(tables)[0], context_tree(tables)
 
 
-@functools.partial(jax.jit, static_argnums=1)
+@functools.partial(repeatable_jit, static_argnums=1)
 def _bracket(tables: Tables, cells: int) -> tuple[Array, Array, Grid, Array]:
     lower, upper = plan_grid(tables, cells, upper=False), plan_grid(tables, cells)
     middle = jnp.pad((lower.values + upper.values) / 2, ((0, 1), (0, 0), (0, 0)))

@@ -6,7 +6,7 @@ episodes before it, so all the refits together read the data about eleven times:
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +16,7 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as Split
 
 from envs.errors import InputError
+from envs.machine import GRAPHS, repeatable_jit
 from tabular.episodes import play
 from tabular.evaluation import Evaluator
 from tabular.learner import Learner
@@ -38,27 +39,35 @@ class Run(NamedTuple):
 
 
 def measure_regret(
-    learner: Learner,
-    evaluator: Evaluator,
+    learner: Learner | list[Learner],
+    evaluator: Evaluator | list[Evaluator],
     episodes: int,
     seeds: Sequence[int],
     report: Callable[[int, Any], None] | None = None,
 ) -> Regret:
     """Runs `learner` once for each seed. Seeds are spread over all local devices.
 
+    Lists give each seed its own learner and evaluator, for models that differ only in their numbers.
     After each stretch, `report` gets the episodes done and the learner's states, stacked over the seeds. The
     next stretch reuses their memory, and spare seeds that fill the last device come last.
     """
     mesh = Mesh(jax.local_devices()[: len(seeds)], "seeds")
-    padded = np.resize(np.array(seeds, np.int32), len(seeds) + -len(seeds) % mesh.size)
-    learner, evaluator = jax.device_put((traceable(learner), evaluator), NamedSharding(mesh, Split()))
-    runs = start_runs(learner, padded, episodes, mesh)
+    places = np.resize(np.arange(len(seeds)), len(seeds) + -len(seeds) % mesh.size)
+    if isinstance(learner, list) and isinstance(evaluator, list):
+        each = [(traceable(learner[place]), evaluator[place]) for place in places]
+        setting = jax.tree.map(lambda *parts: np.stack(parts), *each)
+        axis = 0
+    else:
+        setting = traceable(cast(Learner, learner)), evaluator
+        axis = None
+    learners, evaluators = jax.device_put(setting, NamedSharding(mesh, _split(axis)))
+    runs = start_runs(learners, np.array(seeds, np.int32)[places], episodes, mesh, axis)
     for first, last in stretches(episodes):
-        runs = advance_runs(learner, evaluator, np.int32(first), np.int32(last), runs, mesh)
+        runs = advance_runs(learners, evaluators, np.int32(first), np.int32(last), runs, mesh, axis)
         if report is not None:
             report(last, jax.block_until_ready(runs).state)
     totals = np.asarray(runs.regrets)[: len(seeds)].cumsum(1, dtype=np.float64)
-    if isinstance(learner, PlainLearner) and np.isnan(totals).any():
+    if isinstance(learners, PlainLearner) and np.isnan(totals).any():
         raise InputError(
             f"in episode {np.isnan(totals).any((0, 2)).argmax() + 1:,}, `action_probs` did not return "
             "probabilities, which are at least 0 and sum to 1"
@@ -75,21 +84,27 @@ def stretches(episodes: int) -> Iterator[tuple[int, int]]:
         first = last
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3))
-def start_runs(learner: Learner, seeds: Array, episodes: int, mesh: Mesh) -> Run:
-    def start(seed: Array) -> Run:
+def _split(axis: int | None) -> Split:
+    """Of the learner and the evaluator. `axis` runs over the seeds, and is None if all share one."""
+    return Split() if axis is None else Split("seeds")
+
+
+@functools.partial(repeatable_jit, static_argnums=(2, 3, 4))
+def start_runs(learner: Learner, seeds: Array, episodes: int, mesh: Mesh, axis: int | None) -> Run:
+    def start(learner: Learner, seed: Array) -> Run:
         return Run(jax.random.key(seed), learner.start(episodes), jnp.zeros((episodes, 2)))
 
-    return jax.lax.with_sharding_constraint(jax.vmap(start)(seeds), NamedSharding(mesh, Split("seeds")))
+    runs = jax.vmap(start, (axis, 0))(learner, seeds)
+    return jax.lax.with_sharding_constraint(runs, NamedSharding(mesh, Split("seeds")))
 
 
-@functools.partial(jax.jit, static_argnums=5, donate_argnums=4)
+@functools.partial(repeatable_jit, on_gpu=GRAPHS, static_argnums=(5, 6), donate_argnums=4)
 def advance_runs(
-    learner: Learner, evaluator: Evaluator, first: Array, last: Array, runs: Run, mesh: Mesh
+    learner: Learner, evaluator: Evaluator, first: Array, last: Array, runs: Run, mesh: Mesh, axis: int | None
 ) -> Run:
     """One stretch for every seed. Devices exchange nothing."""
-    over_seeds = jax.vmap(_run_stretch, (None, None, None, None, 0))
-    splits = (*[Split()] * 4, Split("seeds"))
+    over_seeds = jax.vmap(_run_stretch, (axis, axis, None, None, 0))
+    splits = _split(axis), _split(axis), Split(), Split(), Split("seeds")
     over_devices = jax.shard_map(
         over_seeds, mesh=mesh, in_specs=splits, out_specs=splits[-1], check_vma=False
     )

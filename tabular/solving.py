@@ -3,10 +3,10 @@
 import functools
 from typing import NamedTuple
 
-import jax
 import numpy as np
 from jax import Array
 
+from envs.machine import repeatable_jit
 from envs.markov_dcmdp import Mdp
 from envs.tabular_model import TabularModel
 from tabular import limits
@@ -32,14 +32,14 @@ class Bracket(NamedTuple):
 def solve_exact(model: TabularModel, radius: float = 0.0) -> Solution:
     """V* and an optimal policy; with a radius, Eq. 8 with every feature known to ± it, and no clipping."""
     limits.check_exact(model, _USE_GRID)
-    value, policy = jax.jit(plan_exact)(Tables.of(model, radius))
+    value, policy = repeatable_jit(plan_exact)(Tables.of(model, radius))
     return Solution(float(value), policy)
 
 
 def policy_value(model: TabularModel, policy: Policy) -> float:
     """The exact expected return of `policy`."""
     limits.check_exact(model, _USE_GRID)
-    evaluate = jax.jit(lambda tables: evaluate_exact(tables, policy, context_tree(tables)))
+    evaluate = repeatable_jit(lambda tables: evaluate_exact(tables, policy, context_tree(tables)))
     return float(evaluate(Tables.of(model)))
 
 
@@ -60,7 +60,7 @@ def bracket_value(model: TabularModel, radius: float = 0.0, cells: int | None = 
 
 def solve_mdp(mdp: Mdp) -> tuple[float, np.ndarray]:
     """The optimal value of an MDP, such as a reduced Markov DCMDP, and the optimal actions [H, N]."""
-    plan = jax.jit(plan_mdp, static_argnums=2)
+    plan = repeatable_jit(plan_mdp, static_argnums=2)
     values, actions = plan(single(mdp.reward[None]), single(mdp.transition[None]), mdp.horizon)
     return float(mdp.initial @ np.asarray(values)), np.asarray(actions)
 
@@ -72,12 +72,12 @@ def rounding_error(model: TabularModel) -> float:
     )
 
 
-@functools.partial(jax.jit, static_argnums=1)
+@functools.partial(repeatable_jit, static_argnums=1)
 def _upper_plan(tables: Tables, cells: int) -> tuple[Array, Policy]:
     plan = plan_grid(tables, cells)
     return plan.value, plan.policy
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2))
+@functools.partial(repeatable_jit, static_argnums=(1, 2))
 def _bound(tables: Tables, cells: int, upper: bool) -> Array:
     return plan_grid(tables, cells, upper=upper).value

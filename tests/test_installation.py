@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import pytest
 
-from envs.machine import quick_to_compile
+from envs.machine import compiler_options
 
 
 def python(*arguments, **variables):
@@ -98,10 +98,10 @@ def test_no_import_or_call_changes_a_setting(calls, tmp_path):
 def test_a_flag_in_the_users_file_goes_before_our_option(tmp_path, monkeypatch):
     name = "xla_backend_optimization_level" if jax.default_backend() == "cpu" else "xla_gpu_autotune_level"
     monkeypatch.setenv("XLA_FLAGS", "")
-    assert name in quick_to_compile(1)
+    assert name in compiler_options(1)
     (tmp_path / "flags").write_text(f"--{name}=3\n")
     monkeypatch.setenv("XLA_FLAGS", str(tmp_path / "flags"))
-    assert name not in quick_to_compile(1)
+    assert name not in compiler_options(1)
 
 
 @pytest.mark.parametrize("users_folder", [None, "mine", ""])

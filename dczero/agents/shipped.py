@@ -68,6 +68,8 @@ def agent_template(agent: Agent, config: DefaultConfig) -> Template[Agent]:
     is_ppo = config.agent.name == "ppo"
     fit = getattr(agent, "fit", None)
     settings = _ppo_settings(config, spec) if is_ppo else _muzero_settings(config)
+    if isinstance(agent, MuZeroAgent) and isinstance(agent.model, DCZero) and not config.agent.learn_alpha:
+        settings["agent.alpha"] = float(spec.alpha)  # so that being told another α needs no other program
     opened = [key for key, value in settings.items() if _is_open(key, value, config)]
     numbers = {key: settings.pop(key) for key in opened} | {key: getattr(spec, key) for key in SPEC_NUMBERS}
 

@@ -41,14 +41,9 @@ def sweep_arguments(parser: argparse.ArgumentParser) -> None:
         "--jobs",
         type=arguments.whole_number(1, 1024),
         metavar="N",
-        help="the most cells that run at once (default: 1)",
+        help="the most cells at once, each in a process (default on a CPU: one for each core and 4 GB)",
     )
-    at_once.add_argument(
-        "--together",
-        type=arguments.whole_number(1, 1024),
-        metavar="N",
-        help="for a GPU or TPU: train up to N cells that differ only in real numbers in one program",
-    )
+    _add_together(at_once)
     arguments.add_json(parser)
 
 
@@ -64,22 +59,13 @@ def sweep_command(args: argparse.Namespace) -> int:
         say(f"There is nothing to do for --cell {args.cell}.")
         _print_cells([], args.json)
         return 0
-    if args.together:
-        from dczero.experiments.together import joined_cells, run_together
-
-        cells = joined_cells(points, folder)
-    else:
-        cells = [SweepCell(point, folder) for point in points]
-    states = survey(cells, args.cell)
+    states = survey([SweepCell(point, folder) for point in points], args.cell)
     if args.list:
         _print_cells(states, args.json)
         return 0
     try:
         with contextlib.redirect_stdout(sys.stderr):
-            if args.together:
-                run_together(states, folder, args.together)
-            else:
-                run_sweep(states, folder, args.jobs or 1)
+            run_sweep(states, folder, args.jobs, args.together)
     finally:
         _print_cells(states, args.json)
     if failed := sum(state.status == "failed" for state in states):
@@ -100,6 +86,7 @@ def tune_arguments(parser: argparse.ArgumentParser) -> None:
     )
     arguments.add_out(parser, "runs/NAME-tune")
     _add_cell_arguments(parser)
+    _add_together(parser)
     arguments.add_json(parser)
 
 
@@ -129,7 +116,7 @@ def tune_command(args: argparse.Namespace) -> int:
         _print_cells(states, args.json)
         return 0
     with contextlib.redirect_stdout(sys.stderr):
-        table = run_search(searches, args.cell)
+        table = run_search(searches, args.cell, args.together)
     if table is None:
         _print_cells(survey(cells, args.cell), args.json)
         say("Cells are still missing. The process that ends the last one chooses the settings.")
@@ -228,6 +215,7 @@ def reproduce_arguments(parser: argparse.ArgumentParser) -> None:
         "--task", action="append", metavar="NAME", help="in suite or outside, run this task; may be repeated"
     )
     _add_cell_arguments(parser)
+    _add_together(parser)
     arguments.add_json(parser)
 
 
@@ -243,7 +231,7 @@ def reproduce_command(args: argparse.Namespace) -> None:
     if args.list:
         _print_cells(states, args.json)
     else:
-        reproduce(study, folder, states, args.reuse)
+        reproduce(study, folder, states, args.reuse, args.together)
 
 
 def _study(name: str, agents: list[str], tasks: list[str]) -> "Study":
@@ -260,6 +248,15 @@ def _study(name: str, agents: list[str], tasks: list[str]) -> "Study":
 def _add_cell_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--cell", type=int, metavar="INDEX", help="only this cell, counted from 0")
     parser.add_argument("--list", action="store_true", help="show each cell's index and state; run nothing")
+
+
+def _add_together(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument(
+        "--together",
+        type=arguments.whole_number(1, 1024),
+        metavar="N",
+        help="the most cells in one batch (default: as many as fit on a GPU or TPU, and no batches on a CPU)",
+    )
 
 
 def _print_cells(states: Sequence[CellState], as_json: bool = False) -> None:

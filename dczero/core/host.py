@@ -216,7 +216,7 @@ class HostTrainer(Trainer):
         for place in np.flatnonzero(np.broadcast_to(active, seeds.shape)).tolist():
             own = jax.tree.map(lambda part, place=place: part[place], weights)
             numbers = (firsts[place] + np.arange(self.episodes)).astype(np.uint32)
-            given = _ActorInputs(own, np.bool_(stream == Stream.ACTING), self._numbers[0])
+            given = _ActorInputs(own, np.bool_(stream == Stream.ACTING), self.templates[0].values)
             played[place] = self._rollout(given, seeds[place], np.uint32(stream), numbers)
         # Nothing is learnt from the episodes of a seed that waits, so any will do.
         each = [played.get(place, played[min(played)]) for place in range(len(seeds))]
@@ -226,7 +226,7 @@ class HostTrainer(Trainer):
     @functools.cached_property
     def _rollout(self) -> HostRollout:
         def actor(given: _ActorInputs) -> Any:
-            agent = self._templates[0].filled(given.numbers)
+            agent = self.templates[0].filled(given.numbers)
             return agent_actor(self.env, agent, given.weights, given.explore)
 
         return HostRollout(

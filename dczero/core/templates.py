@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 import hashlib
-import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -16,6 +15,7 @@ from envs.movielens import MovieLensEnv
 
 T = TypeVar("T")
 SPEC_NUMBERS = "alpha", "temperature"
+_DYNAMICS = "dynamics_index"
 
 
 class Template(NamedTuple, Generic[T]):
@@ -45,17 +45,26 @@ def is_zero(number: Any) -> bool:
 
 
 def env_template(env: Environment) -> Template[Environment]:
-    """α and η are left open in the classes that are known to read them from their spec alone."""
+    """α and η are left open in the classes that are known to read them from their spec alone.
+
+    So is the choice among the dynamics of MovieLens.
+    """
     if type(env) not in (MovieLensEnv, TabularEnv, LogisticEnv):
         return Template.fixed(env)
 
+    numbers = {name: getattr(env.spec, name) for name in SPEC_NUMBERS}
+    attributes = dict(vars(env))
+    if isinstance(env, MovieLensEnv):
+        numbers[_DYNAMICS] = attributes.pop(_DYNAMICS)
+
     def build(numbers: Mapping[str, Any]) -> Environment:
         varied = copy.copy(env)
-        varied.spec = dataclasses.replace(env.spec, **numbers)
+        varied.spec = dataclasses.replace(env.spec, **{name: numbers[name] for name in SPEC_NUMBERS})
+        if isinstance(varied, MovieLensEnv):
+            varied.dynamics_index = numbers[_DYNAMICS]
         return varied
 
-    numbers = {name: getattr(env.spec, name) for name in SPEC_NUMBERS}
-    return Template(env, numbers, build, _digest(vars(env)))
+    return Template(env, numbers, build, _digest(attributes))
 
 
 def spec_identity(spec: Spec) -> str:
@@ -63,15 +72,13 @@ def spec_identity(spec: Spec) -> str:
 
 
 def _digest(part: Any) -> str | None:
-    """None if it holds anything but data and the functions of `envs`."""
+    """None if it holds anything but data."""
     if isinstance(part, Spec):
         return spec_identity(part)
     if isinstance(part, np.ndarray):
         return f"{part.dtype}{part.shape}{hashlib.sha256(part.tobytes()).hexdigest()}"
     if isinstance(part, int | float | str | None):
         return repr(part)
-    if inspect.isfunction(part) and str(part.__module__).startswith("envs.") and "<" not in part.__qualname__:
-        return f"{part.__module__}.{part.__qualname__}"
     if dataclasses.is_dataclass(part):
         part = {name: value for name, value in vars(part).items() if name not in SPEC_NUMBERS}
     if not isinstance(part, dict | tuple):

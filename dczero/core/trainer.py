@@ -1,5 +1,6 @@
 """Compiles any agent's acting and learning once, for all seeds and devices. Arrays start with [seeds]."""
 
+import copy
 import functools
 import itertools
 import math
@@ -16,7 +17,7 @@ from jax.sharding import PartitionSpec as P
 from numpy.typing import ArrayLike
 
 from dczero.core.agent import BATCH_AXIS, Agent
-from dczero.core.programs import COMPANY, Program
+from dczero.core.programs import Program, shared
 from dczero.core.rollout import Stream, Trace, agent_actor, at_every_step, diagnose, play_batch, stream_key
 from dczero.core.templates import Template
 from dczero.core.trajectory import Trajectory
@@ -27,6 +28,8 @@ from envs.machine import usable_cores
 
 SEED_AXIS = "seed"
 MOST_BATCHES = 4  # at once, since each takes memory
+# Episodes at once, over all seeds, from which the time of playing on an H100 follows their number.
+FILLING_EPISODES = 8192
 # What to lower when a program does not fit in memory.
 STATE_SIZES = "seeds, env.horizon, or the size of the agent's weights or replay (learner.replay_episodes)"
 PLAYING_SIZES = "seeds, actor.episodes, env.horizon, env.actions, or the size of the agent's search"
@@ -45,7 +48,8 @@ class Trainer:
     """An iteration plays `episodes` whole episodes side by side, then hands them to the agent.
 
     `batch_sizes` names any batches that the agent splits along `BATCH_AXIS`, for the check that they divide.
-    The templates' numbers are arguments of the compiled programs, so runs that differ in them compile once.
+    The templates' numbers are arguments of the compiled programs, and each seed has its own. So runs that
+    differ in them compile once, and can be `stacked`.
     """
 
     def __init__(
@@ -56,47 +60,81 @@ class Trainer:
         episodes: int,
         batch_sizes: Mapping[str, int] | None = None,
         runs_briefly: bool = False,
+        tuned_kernels: bool = False,
     ) -> None:
         self.agent = agent.value
         self.env = env.value
         self.episodes = episodes
-        self._templates: tuple[Template[Any], ...] = agent, env
-        self._numbers = agent.values, env.values
-        self.seeds = np.array(seeds, np.int32)
         self.steps_per_iteration = episodes * self.env.spec.horizon  # at most
-        sizes = {"actor.episodes": episodes, **(batch_sizes or {})}
-        self.mesh = Mesh(arrange_devices(len(seeds), jax.devices(), sizes), (SEED_AXIS, BATCH_AXIS))
-        # A CPU is fastest with one seed's data in its cache; an accelerator with all at once.
-        self.seeds_take_turns = self.mesh.devices.flat[0].platform == "cpu"
+        self.templates: tuple[Template[Any], ...] = agent, env
+        self._batch_sizes = {"actor.episodes": episodes, **(batch_sizes or {})}
+        self._runs_briefly = runs_briefly
+        self._tuned_kernels = tuned_kernels
+        numbers = tuple(np.tile(each.values, (len(seeds), 1)) for each in self.templates)
+        self._set_seeds(np.array(seeds, np.int32), numbers, episodes)
+
+    @staticmethod
+    def stacked(trainers: Sequence["Trainer"], evaluation_episodes: int) -> "Trainer":
+        """One for the seeds of all, in order. They may differ only in their seeds and numbers.
+
+        If the seeds leave an accelerator idle, an evaluation of that many episodes plays more at once.
+        """
+        stack = copy.copy(trainers[0])
+        seeds = np.concatenate([each.seeds for each in trainers])
+        numbers = jax.tree.map(lambda *parts: np.concatenate(parts), *(each._numbers for each in trainers))
+        batches = math.ceil(evaluation_episodes / stack.episodes)
+        room = 1 if stack.seeds_take_turns else FILLING_EPISODES // (len(seeds) * stack.episodes)
+        together = max((count for count in range(1, room + 1) if batches % count == 0), default=1)
+        stack._set_seeds(seeds, numbers, together * stack.episodes)
+        return stack
+
+    def _set_seeds(self, seeds: np.ndarray, numbers: tuple[np.ndarray, ...], evaluated_at_once: int) -> None:
+        self.seeds = seeds
+        self._numbers = numbers  # of each template, [seeds, numbers]
+        self.evaluated_at_once = evaluated_at_once
+        devices = arrange_devices(len(seeds), jax.devices(), self._batch_sizes)
+        self.mesh = Mesh(devices, (SEED_AXIS, BATCH_AXIS))
+        self._compiling: list[Future] = []  # kept, since it can take a trace of the agent to find the shapes
         self.compiled_init = self._compile(self._init, 1, 0, P(SEED_AXIS), STATE_SIZES, runs_briefly=True)
-        self.compiled_play = self._compile(
-            self._play, 4, 2, (P(SEED_AXIS), P(), P()), PLAYING_SIZES, runs_briefly
-        )
         self.compiled_learn = self._compile(
-            self._learn, 5, 0, (P(SEED_AXIS), P()), LEARNING_SIZES, runs_briefly, donate_argnums=0
+            self._learn, 5, 0, (P(SEED_AXIS), P()), LEARNING_SIZES, donate_argnums=0
         )
+        # By the number of episodes. Where that is the same, training and evaluation share one program.
+        self.compiled_play = {
+            count: self._compile(
+                functools.partial(self._play, count), 4, 2, (P(SEED_AXIS), P(), P()), PLAYING_SIZES
+            )
+            for count in (self.episodes, evaluated_at_once)
+        }
+
+    @functools.cached_property
+    def seeds_take_turns(self) -> bool:
+        """A CPU is fastest with one seed's data in its cache, and an accelerator with all at once."""
+        return self.mesh.devices.flat[0].platform == "cpu"
 
     def check_state_fits(self) -> None:
         self.compiled_init.check_results_fit(self.seeds, self._numbers)
 
     def start_compiling(self, from_scratch: bool) -> None:
         """All that training needs then compiles side by side, and beside the caller's next steps."""
-        if self.compiled_play.company:
-            return
         if from_scratch:
             self.compiled_init.start(self.seeds, self._numbers)
-        _ = self._compiling
+        self._compiling = self._compiling or [program.start(*shapes) for program, shapes in self.programs()]
 
     def finish_compiling(self) -> None:
         """Refuses a run that does not fit in memory."""
-        if not self.compiled_play.company:
-            for compiling in self._compiling:
-                compiling.result()
+        self.start_compiling(from_scratch=False)
+        for compiling in self._compiling:
+            compiling.result()
 
-    @functools.cached_property
-    def _compiling(self) -> list[Future]:
-        """Kept, since it can take a trace of the agent to find the shapes."""
-        return [program.start(*arguments) for program, arguments in self.programs()]
+    def memory_needed(self) -> int:
+        """Bytes on each device, by the compiler's analysis. What was learnt stays there during play."""
+        self.finish_compiling()
+        uses = [compiling.result().memory_analysis() for compiling in self._compiling]
+        working = (
+            use.temp_size_in_bytes + use.output_size_in_bytes - use.alias_size_in_bytes for use in uses
+        )
+        return max(use.argument_size_in_bytes for use in uses) + max(working)
 
     def programs(self) -> Iterator[tuple[Program, tuple[Any, ...]]]:
         """Playing and learning, each with the shapes of its arguments."""
@@ -104,12 +142,13 @@ class Trainer:
         counts = self.seeds.astype(np.uint32)
         active = self.seeds >= 0
         playing = learnt.weights, self.seeds, counts, active, np.uint32(0), np.bool_(True), self._numbers
-        yield self.compiled_play, playing
-        episodes = self.compiled_play.shapes(*playing)[0]
+        for program in self.compiled_play.values():
+            yield program, playing
+        episodes = self.compiled_play[self.episodes].shapes(*playing)[0]
         yield self.compiled_learn, (learnt, episodes, self.seeds, counts, active, self._numbers)
 
     def init(self) -> Learnt:
-        return self.compiled_init(self._spread(self.seeds), self._numbers)
+        return self.compiled_init(self._spread(self.seeds), self._spread_numbers())
 
     def iterate(
         self, learnt: Learnt, iteration: ArrayLike, active: ArrayLike = True
@@ -117,12 +156,13 @@ class Trainer:
         """`learnt` is donated, and cannot be used again. The other two are one value, or one for each seed.
 
         Where episodes can end early, seeds need unequal numbers of iterations. One that is not `active`
-        waits, and its measures mean nothing.
+        waits there, and its measures mean nothing. Elsewhere it moves on, so only a seed that is done with
+        may be left out.
         """
         first = np.asarray(iteration) * self.episodes
         episodes, measures = self._play_batch(learnt.weights, self.seeds, Stream.ACTING, first, active)
         each = self._spread(self.seeds), self._per_seed(iteration, np.uint32), self._per_seed(active, bool)
-        learnt, metrics = self.compiled_learn(learnt, episodes, *each, self._numbers)
+        learnt, metrics = self.compiled_learn(learnt, episodes, *each, self._spread_numbers())
         played = {
             "train_return": measures["return"].mean(1),
             "train_steps": measures["length"].astype(int).sum(1),
@@ -136,14 +176,15 @@ class Trainer:
         stream: Stream,
         seed: int = 0,
         report: Callable[[int], None] | None = None,
+        active: ArrayLike = True,
     ) -> Measures:
         """`diagnose` of each episode, [seeds, episodes]. All seeds play the same episodes."""
 
         def play(first: int) -> Measures:
-            return self._play_batch(weights, np.full_like(self.seeds, seed), stream, first, True)[1]
+            return self._play_batch(weights, np.full_like(self.seeds, seed), stream, first, active)[1]
 
         batches = []
-        firsts = range(0, episodes, self.episodes)
+        firsts = range(0, episodes, self.evaluated_at_once)
         threads = self.batches_at_once()
         with ThreadPoolExecutor(threads) as pool:
             each = pool.map if threads > 1 else map
@@ -151,12 +192,12 @@ class Trainer:
             for batch in itertools.chain([play(0)], each(play, firsts[1:])):
                 batches.append(batch)
                 if report:
-                    report(min(len(batches) * self.episodes, episodes))
+                    report(min(len(batches) * self.evaluated_at_once, episodes))
         return jax.tree.map(lambda *parts: np.concatenate(parts, axis=1)[:, :episodes], *batches)
 
     def batches_at_once(self) -> int:
         """Of an evaluation. A batch is too small for two cores. Several devices must keep in step."""
-        is_one_cpu = self.seeds_take_turns and self.mesh.size == 1 and not COMPANY.get()
+        is_one_cpu = self.seeds_take_turns and self.mesh.size == 1
         return min(usable_cores(), MOST_BATCHES) if is_one_cpu else 1
 
     def shapes(self) -> Learnt:
@@ -171,13 +212,14 @@ class Trainer:
         self, weights: Any, seeds: np.ndarray, stream: Stream, first: ArrayLike, active: ArrayLike
     ) -> tuple[Trajectory, Measures]:
         each = self._spread(seeds), self._per_seed(first, np.uint32), self._per_seed(active, bool)
-        # Training and evaluation differ only in run-time values, so they share one compiled program.
         explore = np.bool_(stream == Stream.ACTING)
-        episodes, measures, faults = self.compiled_play(
-            weights, *each, np.uint32(stream), explore, self._numbers
-        )
-        refuse_faults(self.env.spec, np.asarray(faults), "the agent")
+        play = self.compiled_play[self.episodes if explore else self.evaluated_at_once]
+        episodes, measures, faults = play(weights, *each, np.uint32(stream), explore, self._spread_numbers())
+        refuse_faults(self.env.spec, np.asarray(faults)[np.broadcast_to(active, seeds.shape)], "the agent")
         return episodes, jax.device_get(measures)
+
+    def _spread_numbers(self) -> tuple[Array, ...]:
+        return tuple(map(self._spread, self._numbers))
 
     def _per_seed(self, values: ArrayLike, kind: type) -> Array:
         return self._spread(np.broadcast_to(values, self.seeds.shape).astype(kind))
@@ -192,6 +234,7 @@ class Trainer:
 
     def _play(
         self,
+        count: int,
         agent: Agent,
         env: Environment,
         weights: Any,
@@ -211,7 +254,7 @@ class Trainer:
             )
             return episodes, measures, faults
 
-        numbers = first + jnp.arange(self.episodes, dtype=jnp.uint32)
+        numbers = first + jnp.arange(count, dtype=jnp.uint32)
         share = numbers.reshape(self.mesh.shape[BATCH_AXIS], -1)[jax.lax.axis_index(BATCH_AXIS)]
         played = self._if_active(active, play, share, lambda share, zeros: zeros)
         return jax.lax.all_gather(played, BATCH_AXIS, tiled=True)
@@ -250,10 +293,10 @@ class Trainer:
         self,
         function: Callable[..., Any],
         per_seed: int,
-        shared: int,
+        common: int,
         outputs: Any,
         sized_by: str,
-        runs_briefly: bool,
+        runs_briefly: bool = False,
         **options: Any,
     ) -> Program:
         """Runs `function` for every seed. Its first `per_seed` arguments have a seed axis.
@@ -262,18 +305,17 @@ class Trainer:
         """
 
         def local_seeds(*arguments: Any) -> Any:
-            filled = [
-                each.filled(values) for each, values in zip(self._templates, arguments[-1], strict=True)
-            ]
-
-            def one_seed(own: Any) -> Any:
+            def one_seed(given: Any) -> Any:
+                own, numbers = given
+                filled = [each.filled(values) for each, values in zip(self.templates, numbers, strict=True)]
                 return function(*filled, *own, *arguments[per_seed:-1])
 
+            of_each_seed = arguments[:per_seed], arguments[-1]
             if self.seeds_take_turns:
-                return jax.lax.map(one_seed, arguments[:per_seed])
-            return jax.vmap(one_seed)(arguments[:per_seed])
+                return jax.lax.map(one_seed, of_each_seed)
+            return jax.vmap(one_seed)(of_each_seed)
 
-        inputs = (P(SEED_AXIS),) * per_seed + (P(),) * (shared + 1)
+        inputs = (P(SEED_AXIS),) * per_seed + (P(),) * common + (P(SEED_AXIS),)
         sharded = jax.shard_map(
             local_seeds, mesh=self.mesh, in_specs=inputs, out_specs=P(SEED_AXIS), check_vma=False
         )
@@ -281,9 +323,17 @@ class Trainer:
             lambda spec: NamedSharding(self.mesh, spec), (inputs, outputs)
         )
         options |= {"in_shardings": in_shardings, "out_shardings": out_shardings}
-        known = [each.identity for each in self._templates]
-        identity = repr((function.__name__, self.episodes, *known)) if all(known) else None
-        return Program(sharded, sized_by, identity, runs_briefly, **options)
+        how = runs_briefly or self._runs_briefly, self._tuned_kernels
+        program = Program(sharded, sized_by, *how, **options)
+        if not all(known := tuple(each.identity for each in self.templates)):
+            return program
+        task = (
+            (function.func.__name__, function.args)
+            if isinstance(function, functools.partial)
+            else function.__name__
+        )
+        sizes = len(self.seeds), self.episodes, self.mesh, self.seeds_take_turns
+        return shared((task, known, sizes, how), program)
 
 
 def arrange_devices(seeds: int, devices: Sequence[Any], batch_sizes: Mapping[str, int]) -> np.ndarray:

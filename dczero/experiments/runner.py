@@ -9,22 +9,44 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
-from typing import Any, Literal, NoReturn
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, NoReturn
 
 from dczero.core.wording import counted
+from dczero.runs.config.train import TrainConfig
 from dczero.runs.folder import InUse, hold_lock
 from dczero.runs.terminal import Diverged, Stopped, say
 from envs.errors import InputError
+
+if TYPE_CHECKING:
+    from dczero.runs.batch import Tested
 
 Status = Literal["waiting", "started", "finished", "failed"]
 STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
 _POLL_SECONDS = 0.1  # a signal that reaches another thread does not wake the main one
 
 
+class Training(NamedTuple):
+    """The run that a cell begins with, and the episodes on which the cell then tests it."""
+
+    folder: Path
+    config: TrainConfig
+    test_episodes: int = 0
+    test_seed: int = 0
+
+
+class Batched(NamedTuple):
+    """What a batch has done for one of its cells, and that cell's share of the time."""
+
+    tested: "Tested"
+    seconds: float
+    cpu_seconds: float
+
+
 class Cell(abc.ABC):
     """A piece of an experiment that is run, and saved, on its own."""
 
     name: str
+    batched: Batched | None = None  # set while `run` goes on from a batch
 
     @abc.abstractmethod
     def status(self) -> Status:
@@ -37,6 +59,10 @@ class Cell(abc.ABC):
     def is_ready(self) -> bool:
         """Whether the cells that it builds on have finished."""
         return True
+
+    def training(self) -> Training | None:
+        """What a batch may do for the cell before `run`."""
+        return None
 
     def stop(self) -> None:  # noqa: B027
         """Takes the place of the signal, for a cell that runs in a thread."""
@@ -55,6 +81,10 @@ class CellState:
     @property
     def pending(self) -> bool:
         return self.status in ("waiting", "started")
+
+    @property
+    def is_ready(self) -> bool:
+        return self.pending and self.cell.is_ready()
 
     def update(self) -> None:
         with self.catching_failure():
@@ -89,21 +119,17 @@ def run_cells(states: Sequence[CellState], folder: Path, threads: int = 0) -> No
     Without `threads` they run in this one. A cell that fails stops no other, and one that another process
     holds fails with `InUse`. Raises Stopped after a signal.
     """
-    for state in states:
-        if state.error:
-            say(f"warning: cell {state.index} cannot run: {state.error}")
+    with running(states) as stopping:
 
-    with _signals_stop() as stopping:
-
-        def attend(state: CellState) -> None:
-            if state.pending and not stopping.is_set() and state.cell.is_ready():
-                _attend(state, states, folder)
+        def attend_if_ready(state: CellState) -> None:
+            if state.is_ready and not stopping.is_set():
+                attend(state, states, folder)
 
         if threads:
-            _in_threads(attend, states, threads, stopping)
+            _in_threads(attend_if_ready, states, threads, stopping)
         else:
             for state in states:
-                attend(state)
+                attend_if_ready(state)
 
 
 def raise_failure(states: Sequence[CellState]) -> None:
@@ -117,10 +143,15 @@ def raise_failure(states: Sequence[CellState]) -> None:
     raise (Diverged if isinstance(first.error, Diverged) else InputError)(message)
 
 
-def _attend(state: CellState, states: Sequence[CellState], folder: Path) -> None:
-    name = state.cell.name
+def lock_of(cell: Cell, folder: Path) -> Path:
     # A cell's name may hold anything, a slash included.
-    lock = folder / f".cell-{hashlib.sha256(ascii(name).encode()).hexdigest()[:12]}.lock"
+    return folder / f".cell-{hashlib.sha256(ascii(cell.name).encode()).hexdigest()[:12]}.lock"
+
+
+def attend(state: CellState, states: Sequence[CellState], folder: Path) -> None:
+    """Runs one cell of `states`, which then has finished or failed."""
+    name = state.cell.name
+    lock = lock_of(state.cell, folder)
     with state.catching_failure(), hold_lock(lock, name):
         state.update()  # another process may have finished it since the survey
         if state.pending:
@@ -162,7 +193,11 @@ def _in_threads(
 
 
 @contextlib.contextmanager
-def _signals_stop() -> Iterator[threading.Event]:
+def running(states: Sequence[CellState]) -> Iterator[threading.Event]:
+    """Names the cells that cannot run, and turns a signal into Stopped. The event tells that one has come."""
+    for state in states:
+        if state.error:
+            say(f"warning: cell {state.index} cannot run: {state.error}")
     stopping = threading.Event()
     received: list[int] = []
 

@@ -1,4 +1,4 @@
-"""A sweep. Each cell is an ordinary folder, filled by a command in a process of its own."""
+"""A sweep. Each cell is an ordinary folder, filled in a batch or by a command in a process of its own."""
 
 import contextlib
 import json
@@ -8,7 +8,7 @@ import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from dczero.core.wording import counted
 from dczero.experiments.grid import (
@@ -18,9 +18,19 @@ from dczero.experiments.grid import (
     refuse_unread_overrides,
     written_settings,
 )
-from dczero.experiments.regret.config import RegretConfig
+from dczero.experiments.regret.config import RegretConfig, check_size
 from dczero.experiments.regret.experiment import RegretExperiment
-from dczero.experiments.runner import STOP_SIGNALS, Cell, CellState, Status, raise_failure, run_cells, survey
+from dczero.experiments.runner import (
+    STOP_SIGNALS,
+    Cell,
+    CellState,
+    Status,
+    Training,
+    raise_failure,
+    run_cells,
+    survey,
+)
+from dczero.experiments.together import run_together
 from dczero.runs import run_folder
 from dczero.runs.config.loading import dump_document, with_values
 from dczero.runs.config.train import TrainConfig
@@ -28,26 +38,32 @@ from dczero.runs.env_source import source_for_run
 from dczero.runs.folder import Damaged, check_folder, claim_folder, folder_kind
 from dczero.runs.launch import Launch
 from dczero.runs.terminal import Stopped, say
+from envs import machine
 from envs.errors import InputError
 
 KIND = "sweep"
 DCZERO = (sys.executable, "-m", "dczero")
+BYTES_FOR_A_JOB = 4 * 10**9  # of memory, by default; larger runs need a lower `--jobs`
 _ENVIRONMENT_FILES = {"fit", "model", "factory", "ratings"}  # the keys of `env` that may name one
 
 
 def sweep(
-    config: str | Path, overrides: Mapping[str, Any] | None = None, *, out: str | Path, jobs: int = 1
+    config: str | Path,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    out: str | Path,
+    jobs: int | None = None,
 ) -> list[dict[str, Any]]:
     """`dczero sweep`: starts or resumes the sweep in `out`.
 
     Args:
         overrides: their keys nest with dots, and a list of values sweeps its key.
-        jobs: the most cells that run at once.
+        jobs: the most cells that run at once, each in a process. Unset: as for the command.
 
     Returns:
         Each cell's `folder` and swept `settings`. If a cell fails, the others finish before that is raised.
     """
-    if not (isinstance(jobs, int) and jobs >= 1):
+    if not (jobs is None or (isinstance(jobs, int) and jobs >= 1)):
         raise InputError(f"jobs must be a whole number of at least 1, got {jobs!r}")
     folder = Path(out).expanduser()
     spelled = [
@@ -75,13 +91,22 @@ def sweep_points(grid: Sequence[Point], overrides: Sequence[str], folder: Path) 
     return points
 
 
-def run_sweep(states: Sequence[CellState], folder: Path, jobs: int) -> None:
+def run_sweep(
+    states: Sequence[CellState], folder: Path, jobs: int | None, together: int | None = None
+) -> None:
+    """Without `jobs` or `together`, an accelerator trains batches, and a CPU has a job for each core."""
     # The jobs of an array share the folder, so it is held only to mark it.
     with claim_folder(folder, KIND, wait=True):
         pass
-    for state in states:
-        if jobs > 1 and isinstance(state.cell, SweepCell):
-            state.cell.prefix = f"[{state.index}] "
+    cells = {state.index: cast(SweepCell, state.cell) for state in states if state.pending}
+    if jobs is None and cells and (together or machine.has_accelerator()):
+        for cell in cells.values():
+            cell.runs_here = True
+        run_together(states, folder, together)
+        return
+    jobs = jobs or max(1, min(machine.usable_cores(), machine.total_memory() // BYTES_FOR_A_JOB))
+    for index, cell in cells.items():
+        cell.prefix = f"[{index}] " if min(jobs, len(cells)) > 1 else ""
     run_cells(states, folder, threads=jobs)
 
 
@@ -91,6 +116,7 @@ class SweepCell(Cell):
         self.name = point.name
         self.folder = sweep_folder / point.name
         self.prefix = ""  # of its lines, if other cells share the terminal
+        self.runs_here = False  # in this process, which then holds the accelerator
         self._process: subprocess.Popen[bytes] | None = None
         self._is_stopped = False
 
@@ -110,16 +136,38 @@ class SweepCell(Cell):
         launch = Launch.checked(self.folder, config)
         return "finished" if run_folder.is_finished(self.folder, launch.config) else "started"
 
-    def run(self) -> None:
-        config = self.point.config
-        assert config is not None
-        if isinstance(config, TrainConfig):
-            _check_same_files(self.folder, config)
-            # The file names every key, so it must name the defaults that the run began with.
-            config = run_folder.check_resumable(self.folder, config)
-        self.fill(config)
+    def training(self) -> Training | None:
+        if not isinstance(config := self.point.config, TrainConfig):
+            return None
+        _check_same_files(self.folder, config)
+        # The file names every key, so it must name the defaults that the run began with.
+        return Training(self.folder, run_folder.check_resumable(self.folder, config))
 
-    def fill(self, config: TrainConfig | RegretConfig) -> None:
+    def run(self) -> None:
+        training = self.training()
+        config = training.config if training else self.point.config
+        assert config is not None
+        if self.runs_here:
+            self._run_here(config)
+        else:
+            self._run_command(config)
+
+    def _run_here(self, config: TrainConfig | RegretConfig) -> None:
+        from jax.errors import JaxRuntimeError
+
+        from dczero.runs.training_run import run_training
+
+        try:
+            if isinstance(config, TrainConfig):
+                run_training(Launch.checked(self.folder, config))
+            else:
+                experiment = RegretExperiment(self.folder, config)
+                check_size(config, experiment.model)
+                experiment.complete(survey(experiment.cells()))
+        except JaxRuntimeError as error:  # such as a lack of memory, which must stop no other cell
+            raise OSError(str(error).partition("\n")[0]) from error
+
+    def _run_command(self, config: TrainConfig | RegretConfig) -> None:
         command = "regret" if isinstance(config, RegretConfig) else "train"
         with tempfile.TemporaryDirectory() as scratch:
             path = Path(scratch, "config.yaml")

@@ -17,6 +17,7 @@ from dczero.gym.simulator import Leaves, Moment, Recipe, Simulator, refuse_a_for
 from envs.dcmdp import Environment, Spec
 from envs.errors import InputError
 from envs.faults import action_faults, too_few
+from envs.machine import repeatable_jit
 
 
 class GymEnv(gymnasium.Env):
@@ -93,8 +94,8 @@ class GymVectorEnv(gymnasium.vector.VectorEnv):
     def __init__(self, dcmdp: Environment | Recipe, num_envs: int) -> None:
         self._simulator = Simulator(dcmdp)
         self._spec = self._simulator.dcmdp.spec
-        self._compiled_advance = jax.jit(self._advance)
-        self._compiled_reset = jax.jit(jax.vmap(self._simulator.reset))
+        self._compiled_advance = repeatable_jit(self._advance)
+        self._compiled_reset = repeatable_jit(jax.vmap(self._simulator.reset))
         self._draws = [seeding.np_random()[0] for _ in range(num_envs)]
         self._states: Leaves = []
         self._now: Moment | None = None

@@ -22,6 +22,7 @@ from dczero.runs.config.env import EnvConfig
 from dczero.runs.env_building import build_env
 from envs.dcmdp import Environment, Observation, Spec, State, as_arrays
 from envs.errors import InputError, suggestion
+from envs.machine import repeatable_jit
 
 _FIELDS = "shared", "per_action", "per_context", "action_features", "available"
 _IMPORTING_PROCESS = os.getpid()
@@ -55,8 +56,8 @@ class Simulator:
         self._source = source
         self.dcmdp = build_env(source.config, source.source) if isinstance(source, Recipe) else source
         self._layout = jax.tree.structure(jax.eval_shape(self.dcmdp.reset, jax.random.key(0)))
-        self.reset = jax.jit(at_full_precision(self._reset))
-        self.step = jax.jit(at_full_precision(self._step))
+        self.reset = repeatable_jit(at_full_precision(self._reset))
+        self.step = repeatable_jit(at_full_precision(self._step))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Simulator":
         return self

@@ -26,6 +26,7 @@ from dczero.runs.named_arrays import Arrays, name_leaves
 from dczero.runs.terminal import say
 from envs.dcmdp import Observation, Spec
 from envs.errors import InputError
+from envs.machine import repeatable_jit
 
 MakeAgent = Callable[[TrainConfig, Spec], Agent]
 OLD_WEIGHTS = "weights.format_2.npz"
@@ -86,7 +87,7 @@ def _example_observation(trainer: Trainer) -> Observation:
 def _with_memory(arrays: Arrays, agent: PPO, seen: Observation) -> Arrays:
     """The layers that read the new memory start at zero, so the policy is the same."""
     seeds = len(arrays["weights.decay"])
-    fresh = Learnt(*jax.jit(agent.init)(jax.random.key(0), seen))
+    fresh = Learnt(*repeatable_jit(agent.init)(jax.random.key(0), seen))
     added = {}
     for name, part in name_leaves(fresh).items():
         if "recalled" in name:
@@ -99,7 +100,7 @@ def _with_memory(arrays: Arrays, agent: PPO, seen: Observation) -> Arrays:
 def _relearnt(arrays: Arrays, agent: DefaultAgent, seen: Observation, batch_size: int) -> Arrays:
     """What today's agent learns from each seed's stored replay, a batch of episodes at a time."""
 
-    @jax.jit
+    @repeatable_jit
     def learn(learnt: Learnt, old: dict[str, Any], key: jax.Array) -> Learnt:
         slate = Slate(*(old.get(f"view.slate.{name}") for name in Slate._fields))
         if not agent.spec.slate_changes:
@@ -112,7 +113,7 @@ def _relearnt(arrays: Arrays, agent: DefaultAgent, seen: Observation, batch_size
 
     by_seed = []
     for place, held in enumerate(arrays["state.replay.held"]):
-        learnt = Learnt(*jax.jit(agent.init)(jax.random.fold_in(jax.random.key(0), place), seen))
+        learnt = Learnt(*repeatable_jit(agent.init)(jax.random.fold_in(jax.random.key(0), place), seen))
         replay = {name.removeprefix(_REPLAY): part[place] for name, part in arrays.items() if _REPLAY in name}
         for first in range(0, held, batch_size):
             slots = (first + np.arange(batch_size)) % held

@@ -16,6 +16,7 @@ from dczero.logs.log import Log
 from dczero.logs.models.events import CHUNK_ROWS, Events, at_start_of_moment, in_chunks, take
 from dczero.logs.simulator import FitEnv
 from envs.dcmdp import Observation
+from envs.machine import repeatable_jit
 
 _STEPS_AT_ONCE = 32  # of each lane, where there are several
 
@@ -124,8 +125,8 @@ class Walk:
 
     def __init__(self, env: FitEnv, follower: Follower, ask: Ask, lanes: int = 1) -> None:
         self._env, self._follower, self._ask, self._lanes = env, follower, ask, lanes
-        self._begin = jax.jit(self._first_carry, static_argnums=2)
-        self._scan = jax.jit(self._scan_lanes)
+        self._begin = repeatable_jit(self._first_carry, static_argnums=2)
+        self._scan = repeatable_jit(self._scan_lanes)
 
     def __call__(self, turns: Turn, common: Any = None) -> np.ndarray:
         """[N, K], what `ask` gave for each turn that is asked, and 0 for the others."""

@@ -11,6 +11,7 @@ from dczero.logs.ensemble import Ensemble
 from dczero.logs.log import Log
 from dczero.logs.models.events import Events, at_start_of_moment, in_chunks, steps_of
 from dczero.logs.scores import mean_per_row
+from envs.machine import repeatable_jit
 
 _MOST_ROWS, _STRETCHES, _RESPONSES_SHOWN = 50_000, 8, 4
 _LAGS = 1, 2, 4, 8, 16, 32, 64
@@ -69,7 +70,7 @@ def draw_responses(ensemble: Ensemble, events: Events) -> np.ndarray:
 
     members = np.cumsum(events.first) % ensemble.description.members
     noise = np.random.RandomState(0).gumbel(size=(len(members), tally.predicted)).astype(np.float32)
-    run = jax.jit(lambda past, rows: jax.lax.scan(step, past, rows))
+    run = repeatable_jit(lambda past, rows: jax.lax.scan(step, past, rows))
     past = ensemble.start(tally.empty_for(events))
     return in_chunks(
         run, (past, None if events.gap.all() else (past, np.float32(1))), (events, members, noise)

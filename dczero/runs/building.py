@@ -47,7 +47,9 @@ def trainer_for(agent: Agent, env: Environment, config: TrainConfig) -> Trainer:
         shown = real._replace(value=_revealed(env), build=lambda numbers: _revealed(real.build(numbers)))
     sizes = config.seeds, config.actor.episodes, agent.split_batches
     kind = HostTrainer if isinstance(env, HostEnv) else Trainer
-    return kind(agent_template(agent, config), shown, *sizes, runs_briefly=config.compiler.quick)
+    return kind(
+        agent_template(agent, config), shown, *sizes, config.compiler.quick, config.compiler.tuned_kernels
+    )
 
 
 def _revealed(env: Environment) -> Environment:

@@ -31,6 +31,7 @@ from envs.dcmdp import Environment, Observation, Spec, State, episode_keys, keys
 from envs.errors import InputError
 from envs.faults import refuse_faults
 from envs.host_env import HostEnv
+from envs.machine import repeatable_jit
 from envs.tracing import check_repeatable
 
 REFERENCES_AT_ONCE = 1024
@@ -217,14 +218,14 @@ def _python_returns(
 
 
 def _in_jax(env: Environment) -> Callable[[Array], Episode]:
-    @jax.jit
+    @repeatable_jit
     @at_full_precision
     def begin(key: Array) -> tuple[State, Observation, Array]:
         reset_key, _, choice_keys = episode_keys(key, env.spec.horizon)
         state = env.reset(reset_key)
         return state, env.observe(state), choice_keys[0]
 
-    @jax.jit
+    @repeatable_jit
     @at_full_precision
     def move(key: Array, state: State, action: Array) -> tuple[State, Array, Any]:
         step_key, _ = keys_of_step(key, state.step)
@@ -251,7 +252,7 @@ def _in_jax(env: Environment) -> Callable[[Array], Episode]:
 
 
 def _in_a_simulator(env: HostEnv) -> Callable[[Array], Episode]:
-    @jax.jit
+    @repeatable_jit
     def look(key: Array, states: State) -> tuple[Observation, Array]:
         state = jax.tree.map(lambda part: part[0], states)
         _, choice_key = keys_of_step(key, state.step)

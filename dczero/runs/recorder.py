@@ -45,8 +45,6 @@ class Recorder:
         self._logged = _logged_rows(launch.folder, old_rows) if log else set()
 
     def save(self, checkpoint: Checkpoint) -> None:
-        """Every host must call this: what was learnt is gathered from all."""
-        checkpoint = checkpoint._replace(learnt=hosts.to_host(checkpoint.learnt))
         if self._log:
             save_checkpoint(self._folder / run_folder.CHECKPOINTS, checkpoint, self._config)
         self.publish(checkpoint)

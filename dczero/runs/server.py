@@ -28,6 +28,7 @@ from dczero.runs.named_arrays import UNREADABLE, leaf_name, name_leaves
 from envs.dcmdp import Environment, Observation, RevealedEnv, keys_of_step
 from envs.errors import InputError
 from envs.faults import too_few
+from envs.machine import repeatable_jit
 from envs.tracing import reached_outputs
 from envs.user_code import users_code
 
@@ -63,8 +64,8 @@ class Server:
         self._observed = name_leaves(self._seen)
         if not self._reads_last_reward():
             del self._observed["last_reward"]
-        self._compiled = jax.jit(self._act)
-        self._compiled_in_full = jax.jit(functools.partial(self._serve, agent.act_in_full))
+        self._compiled = repeatable_jit(self._act)
+        self._compiled_in_full = repeatable_jit(functools.partial(self._serve, agent.act_in_full))
 
     def first_memory(self, users: int) -> dict[str, np.ndarray]:
         """Of users who have seen nothing yet. Their `episode` counts from 0."""

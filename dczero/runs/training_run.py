@@ -7,12 +7,13 @@ import os
 import shutil
 import sys
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
 from dczero.core.rollout import Stream
 from dczero.core.trainer import Trainer
@@ -27,7 +28,7 @@ from dczero.runs.env_building import build_env
 from dczero.runs.env_source import describe_spec, env_name
 from dczero.runs.folder import Damaged, claim_folder
 from dczero.runs.launch import Launch
-from dczero.runs.loop import Loop, lengths_vary
+from dczero.runs.loop import Course, Loop, lengths_vary
 from dczero.runs.metrics import Callback
 from dczero.runs.recorder import published_steps, recording
 from dczero.runs.terminal import deferred_signals, say
@@ -38,59 +39,92 @@ _ADDING = "adding-seeds"
 
 
 def run_training(
-    launch: Launch, callbacks: Sequence[Callback] = (), signals: list[int] | None = None
+    launch: Launch, callbacks: Sequence[Callback] = ()
 ) -> tuple[dict[str, Any], Environment, Trainer]:
-    """The final comparison with the references, and what was built for it, which is compiled by then.
-
-    Another thread can stop the run by adding to `signals`.
-    """
-    signals = [] if signals is None else signals
-    folder = launch.folder
-    config = launch.config
-    env = build_env(config.env, launch.source, run_folder.upgrade(folder).began_before_release_4())
-    make_agent = run_folder.upgrade(folder).agent_maker(agent_maker(env, launch.agent_code))
-    trainer = build_trainer(config, env, make_agent, learns=True)
-    if launch.start and not run_folder.has_begun(folder):
-        inherited_weights(launch.start, trainer)  # refuses those that do not fit before anything is written
+    """The final comparison with the references, and what was built for it, which is compiled by then."""
+    run = TrainingRun(launch)
     # Before training, so that a fault in a reference does not waste a run.
-    references = reference_returns(env, config.evaluation.episodes, Stream.MONITORING)
-    if not run_folder.has_begun(folder):
+    references = reference_returns(run.env, launch.config.evaluation.episodes, Stream.MONITORING)
+    if not run_folder.has_begun(launch.folder):
         if hosts.is_writer():
             say("A first run waits for the compiler.")
         # Refuses a run that does not fit in memory before anything is written.
-        trainer.start_compiling(from_scratch=True)
-        trainer.finish_compiling()
+        run.trainer.start_compiling(from_scratch=True)
+        run.trainer.finish_compiling()
+    train_as_one(run.trainer, {run: references}, callbacks)
+    return run.results, run.env, run.trainer
 
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(deferred_signals(signals))
+
+class TrainingRun:
+    """A run whose environment and agent are built and checked. Nothing is compiled or written yet."""
+
+    results: dict[str, Any]  # once it is finished
+
+    def __init__(self, launch: Launch) -> None:
+        self.launch = launch
+        upgrade = run_folder.upgrade(launch.folder)
+        self.env = build_env(launch.config.env, launch.source, upgrade.began_before_release_4())
+        make_agent = upgrade.agent_maker(agent_maker(self.env, launch.agent_code))
+        self.trainer = build_trainer(launch.config, self.env, make_agent, learns=True)
+        if launch.start and not run_folder.has_begun(launch.folder):
+            inherited_weights(launch.start, self.trainer)  # refuses those that do not fit
+
+    def begin(self, stack: contextlib.ExitStack, callbacks: Sequence[Callback], signals: list[int]) -> Course:
+        """Takes the folder, until `stack` closes, and finds where the run stands."""
+        launch = self.launch
+        config = launch.config
         if hosts.is_writer():
-            stack.enter_context(claim_folder(folder, run_folder.KIND))
+            stack.enter_context(claim_folder(launch.folder, run_folder.KIND))
             # Another process may have used the folder since the caller looked.
-            run_folder.check_resumable(folder, config)
-        resumed = _resume(launch, trainer)
+            run_folder.check_resumable(launch.folder, config)
+        resumed = _resume(launch, self.trainer)
         if hosts.is_writer():
-            _announce(launch, trainer, resumed)
+            _announce(launch, self.trainer, resumed)
         old_rows = resumed.rows if resumed else []
         if resumed:
-            resumed = _with_all_seeds(launch, env, trainer, resumed, signals)
-        recorder = stack.enter_context(
-            recording(launch, resumed.steps if resumed else 0, callbacks, old_rows)
-        )
+            resumed = _with_all_seeds(launch, self.env, self.trainer, resumed, signals)
+        steps_done = resumed.steps if resumed else 0
+        self._recorder = stack.enter_context(recording(launch, steps_done, callbacks, old_rows))
         if resumed:
-            recorder.publish(resumed)
-        loop = Loop(trainer, config, partial(_next_mark, config), recorder.save, signals, launch.start)
-        last, evaluation = loop.run("training", resumed, _goal(config, trainer))
-        returns = (evaluation or loop.evaluate(last))["return"]
-        results = {"steps": last.steps} | compare(
-            env, references, dict(zip(config.seeds, returns, strict=True))
-        )
+            self._recorder.publish(resumed)
+        goal = _goal(config, self.trainer)
+        next_mark = partial(_next_mark, config)
+        return Course(self.trainer, config, goal, next_mark, self._recorder.save, resumed, launch.start)
+
+    def finish(self, last: Checkpoint, returns: np.ndarray, references: dict[str, np.ndarray]) -> None:
+        config = self.launch.config
+        by_seed = dict(zip(config.seeds, returns, strict=True))
+        self.results = {"steps": last.steps} | compare(self.env, references, by_seed)
         if config.env.fit:
             from dczero.logs.prediction import actor_of, predict_returns
 
-            weights = hosts.to_host(last.learnt.weights)
-            results |= predict_returns(env, config.evaluation.episodes, 0, actor_of(trainer), weights)
-        recorder.finish(last.rows, results)
-    return results, env, trainer
+            episodes = config.evaluation.episodes
+            self.results |= predict_returns(
+                self.env, episodes, 0, actor_of(self.trainer), last.learnt.weights
+            )
+        self._recorder.finish(last.rows, self.results)
+
+
+def train_as_one(
+    trainer: Trainer, runs: Mapping[TrainingRun, dict[str, np.ndarray]], callbacks: Sequence[Callback] = ()
+) -> Loop:
+    """Finishes the runs that do not diverge. Each comes with the returns of its references.
+
+    `trainer` has the seeds of all, in order.
+    """
+    signals: list[int] = []
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(deferred_signals(signals))
+        by_course = {run.begin(stack, callbacks, signals): run for run in runs}
+        loop = Loop(trainer, list(by_course), signals)
+        ended = loop.run("training")
+        evaluations = {course: course.evaluation for course in ended if course.evaluation}
+        if len(evaluations) < len(ended):  # some had reached their goal before
+            evaluations = loop.play_last_weights(ended[0].config.evaluation.episodes, Stream.MONITORING)
+        for course in ended:
+            run = by_course[course]
+            run.finish(course.now, evaluations[course]["return"], runs[run])
+    return loop
 
 
 def join_hosts(
@@ -160,7 +194,8 @@ def _with_all_seeds(
     checkpoints = launch.folder / run_folder.CHECKPOINTS
     if not (added := tuple(seed for seed in config.seeds if seed not in resumed.seeds)):
         return resumed.with_seeds(config.seeds)
-    beside = trainer_for(trainer.agent, env, config.model_copy(update={"seeds": added}))
+    of_added = config.model_copy(update={"seeds": added})
+    beside = trainer_for(trainer.agent, env, of_added)
     own = checkpoints / _ADDING / f"{resumed.iteration}-{zlib.crc32(repr(added).encode())}"
     goal = resumed.steps
     evaluated = {int(row["step"]) for row in resumed.rows}
@@ -174,15 +209,14 @@ def _with_all_seeds(
         return min((mark for mark in evaluated if mark > steps), default=goal + 1)
 
     def save(checkpoint: Checkpoint) -> None:
-        learnt = hosts.to_host(checkpoint.learnt)
         if hosts.is_writer():
-            save_checkpoint(own, checkpoint._replace(learnt=learnt), config)
+            save_checkpoint(own, checkpoint, config)
 
     started = restore(own, beside, config)
     hosts.check_hosts_agree("checkpoint", repr(started and started.iteration).encode(), f"see {own}")
-    loop = Loop(beside, config, next_mark, save, signals, launch.start)
-    caught_up, _ = loop.run(f"adding {counted(len(added), 'seed')}", started, goal)
-    joined = resumed.with_seeds(config.seeds, caught_up._replace(learnt=hosts.to_host(caught_up.learnt)))
+    course = Course(beside, of_added, goal, next_mark, save, started, launch.start)
+    Loop(beside, [course], signals).run(f"adding {counted(len(added), 'seed')}")
+    joined = resumed.with_seeds(config.seeds, course.now)
     if hosts.is_writer():
         save_checkpoint(checkpoints, joined, config)
         shutil.rmtree(checkpoints / _ADDING)
@@ -200,6 +234,8 @@ def _announce(launch: Launch, trainer: Trainer, resumed: Checkpoint | None) -> N
         f"{seeds}, {counted(goal, 'step')} a seed{iterations}.\n"
         f"Device: {hosts.describe_devices()}. Output: {launch.folder}."
     )
+    if config.compiler.tuned_kernels:
+        say("compiler.tuned_kernels is set: on a GPU that is faster, and two runs of one seed differ.")
     if resumed:
         say(f"Resuming at step {resumed.steps:,}.")
     elif config.start_from:

@@ -25,7 +25,6 @@ FIGURE_2_MINUTES = 30
 MANY_SEEDS = 64
 TIMES_A_CPU = 50
 _RECORDED = Path(__file__).parents[2] / "docs" / "results" / "benchmark.csv"
-_ROUNDING = 0.02  # a GPU may sum in another order each time
 
 
 class Times(NamedTuple):
@@ -54,7 +53,7 @@ def _speeds(on_cpu: bool) -> Iterator[Row]:
     seeds = 4 if on_cpu else MANY_SEEDS
     narrower = ["actor.episodes=32", "forecast.lanes=4", "forecast.replay_megabytes=16"] * on_cpu
     plans = figure2(SIZES["full"])
-    # One agent's cells differ only in numbers and in f.
+    # One agent's cells differ only in numbers.
     agents = {plan.contender: plan for plan in reversed(plans)}
     presets = [("accelerator", *fewer, *narrower), ("default",), ("default", f"seeds={seeds}")]
     trainers = [
@@ -83,7 +82,7 @@ def _speeds(on_cpu: bool) -> Iterator[Row]:
         training = config.steps / trainer.steps_per_iteration * times.iterating
         seconds[name] = (training + episodes / trainer.episodes * times.playing) / len(trainer.seeds)
     minutes = sum(seconds[plan.contender] * len(plan.config.seeds) for plan in plans) / 60
-    note = f"{len(plans)} cells, estimated from one iteration; compiling apart"
+    note = f"{len(plans)} cells one after another, estimated from one iteration; compiling apart"
     yield row("Figure 2 at --size full", minutes, "min", FIGURE_2_MINUTES, note=note)
 
 
@@ -95,8 +94,8 @@ def _resumes() -> Row:
             pd.read_csv(f"{folder}/{name}/metrics.csv").eval_return for name in ("whole", "halves")
         )
     difference = float(np.abs(halves / whole - 1).max())
-    assert difference <= _ROUNDING, f"a resumed run differs from a whole one by {difference:.1%}"
-    return row("a resumed run's returns differ from a whole one's by", 100 * difference, "%", 100 * _ROUNDING)
+    assert difference == 0, f"a resumed run differs from a whole one by {difference:.2g} of its return"
+    return row("a resumed run's returns differ from a whole one's by", 100 * difference, "%", None)
 
 
 def _learns() -> Row:
@@ -132,18 +131,9 @@ def _rows(name: str, trainer: Trainer, times: Times) -> Iterator[Row]:
         None,
         note=note,
     )
-    play, learn = (
-        program.start(*shapes).result().memory_analysis() for program, shapes in trainer.programs()
-    )
-    # The learner's arguments stay in memory while the agent plays.
-    working = (
-        each.temp_size_in_bytes + each.output_size_in_bytes - each.alias_size_in_bytes
-        for each in (play, learn)
-    )
-    gigabytes = (learn.argument_size_in_bytes + max(working)) / 1e9
     yield row(
         f"{name}: memory on a device",
-        gigabytes,
+        trainer.memory_needed() / 1e9,
         "GB",
         MOST_GIGABYTES,
         note=f"{note}, by the compiler's analysis",

@@ -117,7 +117,8 @@ def test_counts_skip_what_reveals_nothing():
     paid = np.bincount(entries[seen.valid], seen.reward[seen.valid], 12) / np.maximum(visits, 1)
     np.testing.assert_allclose(state.counts.mean_reward.ravel(), paid, atol=1e-5)
     assert not reward[0, 2].any() and not transition[0, 2].any()
-    np.testing.assert_array_equal(transition[0, :2, :, 0, 2], 1)
+    # A GPU's n / n can miss 1 in the last place.
+    np.testing.assert_allclose(transition[0, :2, :, 0, 2], 1, rtol=2e-7)
 
 
 def test_theory_widths_equal_the_appendix_worked_by_hand():

@@ -61,12 +61,20 @@ def test_epsilon_of_one_is_the_uniform_policy(brute_force):
     )
 
 
-def test_a_seed_gives_the_same_run_in_any_company_and_nothing_recompiles():
+def test_a_seed_gives_the_same_run_in_any_company_and_nothing_recompiles(monkeypatch):
     regret = regret_of(tractable())
-    compiled = advance_runs._cache_size()
+    monkeypatch.setattr("tabular.regret._run_stretch", lambda *_: pytest.fail("it was traced again"))
     np.testing.assert_array_equal(regret_of(tractable(), seeds=(9, 2, 8, 0))[[1, 3]], regret[[2, 0]])
-    assert advance_runs._cache_size() == compiled
     assert len(np.unique(regret[:, -1])) > 1
+
+
+def test_seeds_with_a_model_each_run_side_by_side_as_they_do_alone():
+    models = [MODEL, load_model("engagement", horizon=3, temperature=2, alpha=0.3)]
+    evaluators = list(map(tabular.ExactEvaluator.of, models))
+    both = tabular.measure_regret(list(map(tractable, models)), evaluators, EPISODES, SEEDS[:2]).cumulative
+    alone = [regret_of(tractable(model), model)[place] for place, model in enumerate(models)]
+    np.testing.assert_allclose(both, alone, rtol=1e-4, atol=1e-4)
+    assert both[1, -1] != pytest.approx(regret_of(tractable())[1, -1], rel=0.01)
 
 
 def test_saturated_logits_and_large_rewards_stay_finite():
@@ -111,10 +119,12 @@ def test_the_loop_lowers_for_gpus_and_tpus_in_full_precision(kind):
     if kind == "ldc_ucb":
         learner = tabular.LdcUcb(learner.known, learner.widths)
     mesh = Mesh(jax.local_devices()[:1], "seeds")
-    runs = start_runs.eval_shape(learner, np.arange(4), EPISODES, mesh)
-    export = jax.export.export(advance_runs, platforms=("cuda", "tpu"))
+    runs = jax.eval_shape(lambda: start_runs(learner, np.arange(4), EPISODES, mesh, None))
+    export = jax.export.export(
+        jax.jit(lambda *given: advance_runs(*given, mesh, None)), platforms=("cuda", "tpu")
+    )
     with jax.default_matmul_precision("default"):
-        text = export(learner, evaluator, np.int32(0), np.int32(1), runs, mesh).mlir_module()
+        text = export(learner, evaluator, np.int32(0), np.int32(1), runs).mlir_module()
     products = [line for line in text.splitlines() if "stablehlo.dot_general" in line]
     assert products and all("[HIGHEST, HIGHEST]" in line for line in products)
     assert "callback" not in text and "f64" not in text

@@ -25,7 +25,8 @@ _TINY = (
 )
 _LONG = (
     "steps=1536000 optimizer.decay_steps=1536000 actor.episodes=64 learner.replay_episodes=512 "
-    "learner.batch_size=512 ensemble.batch_size=32 evaluation.every=96000 evaluation.episodes=256"
+    "learner.batch_size=512 ensemble.batch_size=32 evaluation.every=96000 evaluation.episodes=256 "
+    "compiler.tuned_kernels=true"
 )
 PAPERS_ALPHA = 0.99
 ALPHAS = 0.1, 0.5, 0.9, PAPERS_ALPHA

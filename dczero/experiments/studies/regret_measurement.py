@@ -24,6 +24,7 @@ from envs.tabular_model import TabularModel, load_model
 from tabular.exact_planner import plan_exact
 from tabular.feature_vector import pack
 from tabular.grid_planner import plan_grid
+from tabular.regret import Regret, measure_regret
 from tabular.short_axes import context_weights
 from tabular.tables import Tables
 from tabular.theorems import regret_bounds
@@ -65,21 +66,21 @@ def on_one_model(config: RegretConfig, name: str, watches_features: bool, folder
 
 def on_a_model_for_each_seed(config: RegretConfig, folder: Path) -> Measured:
     """With one model for each setting, a sweep would show one draw's chance."""
-    regrets = []
-    bounds = []
-    for seed in config.seeds:
-        alone = config.model_copy(
-            update={"seeds": (seed,), "env": config.env.model_copy(update={"seed": seed})}
-        )
-        model = build_model(alone.env)
-        learner = build_learner(alone.agents[0], alone, model)
-        regret = run_learner(learner, alone, build_evaluator(alone, model), lambda *_: None)
-        RegretExperiment(folder / f"seed={seed}", alone).add(alone.agents[0], regret)
-        regrets.append(regret.cumulative[0])
-        bounds.append(regret_bounds(model, config.episodes))
+    configs = [
+        config.model_copy(update={"seeds": (seed,), "env": config.env.model_copy(update={"seed": seed})})
+        for seed in config.seeds
+    ]
+    models = [build_model(alone.env) for alone in configs]
+    learners = [build_learner(config.agents[0], config, model) for model in models]
+    evaluators = [build_evaluator(config, model) for model in models]
+    regret = measure_regret(learners, evaluators, config.episodes, config.seeds)
+    for place, alone in enumerate(configs):
+        own = Regret(regret.cumulative[[place]], regret.standard_error[[place]])
+        RegretExperiment(folder / f"seed={config.seeds[place]}", alone).add(config.agents[0], own)
+    bounds = [regret_bounds(model, config.episodes) for model in models]
     first, second = np.exp(np.log(bounds).mean(0))
     theorems = pd.DataFrame([{"theorem_4_1": first, "theorem_5_7": second}])
-    return Measured({}, {"regret": _regret_rows(config, np.array(regrets)), "theorems": theorems})
+    return Measured({}, {"regret": _regret_rows(config, regret.cumulative), "theorems": theorems})
 
 
 def _regret_rows(config: RegretConfig, cumulative: np.ndarray) -> pd.DataFrame:

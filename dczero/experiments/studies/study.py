@@ -14,7 +14,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from dczero.core.wording import counted
-from dczero.experiments.runner import Cell, CellState, Status, raise_failure, run_cells
+from dczero.experiments.runner import Cell, CellState, Status, raise_failure
+from dczero.experiments.together import run_together
 from dczero.runs.figures.style import save_figure
 from dczero.runs.folder import (
     Damaged,
@@ -148,8 +149,8 @@ class StudyCell(Cell):
         return "finished"
 
     def run(self) -> None:
-        started = time.monotonic()
-        cpu_started = time.process_time()
+        started = time.monotonic() - (self.batched.seconds if self.batched else 0)
+        cpu_started = time.process_time() - (self.batched.cpu_seconds if self.batched else 0)
         measured = self.measure()
         measured.record["seconds"] = round(time.monotonic() - started, 1)
         measured.record["cpu_seconds"] = round(time.process_time() - cpu_started, 1)
@@ -161,7 +162,13 @@ class Study(NamedTuple):
     report: Callable[[StudyFolder], None]  # called when every cell is finished
 
 
-def reproduce(study: Study, folder: StudyFolder, states: Sequence[CellState], reuse: Path | None) -> None:
+def reproduce(
+    study: Study,
+    folder: StudyFolder,
+    states: Sequence[CellState],
+    reuse: Path | None,
+    together: int | None = None,
+) -> None:
     """Runs the cells of `states`, and reports if the study then lacks none."""
     # A folder of other settings is refused before anything is added to it.
     missing = [cell for cell in study.cells(folder) if cell.status() != "finished"]
@@ -169,7 +176,7 @@ def reproduce(study: Study, folder: StudyFolder, states: Sequence[CellState], re
         _take_cells(missing, reuse)
     with folder.claim():
         pass
-    run_cells(states, folder.path)
+    run_together(states, folder.path, together)
     raise_failure([state for state in states if not isinstance(state.error, InUse)])
 
     finished = read_records(folder.path)

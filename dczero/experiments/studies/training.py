@@ -9,17 +9,21 @@ import subprocess
 from collections.abc import Callable, Mapping
 from importlib import metadata
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from dczero.experiments.runner import Training
 from dczero.experiments.studies.study import Measured, Record, Results, StudyCell, StudyFolder
 from dczero.runs import run_folder
 from dczero.runs.config.loading import changed_keys, load_config, validate
 from dczero.runs.config.train import AGENTS, TrainConfig
 from dczero.runs.terminal import progress
 from envs.user_code import UserCode
+
+if TYPE_CHECKING:
+    from dczero.runs.trained import Run
 
 _CHECKOUT = Path(__file__).parents[3]
 
@@ -85,14 +89,21 @@ class RunCell(StudyCell):
             lines = UserCode.read("--agent", plan.config.agent.name).code.splitlines()
             self._agent_checksum = hashlib.sha256(b"\n".join(lines)).hexdigest()
 
+    def training(self) -> Training:
+        return Training(self.run_folder, self.plan.config, self.plan.test_episodes)
+
     def measure(self) -> Measured:
-        measured = train_and_test(self.plan, self.run_folder)
+        if self.batched:
+            measured = _measured(self.plan, *self.batched.tested)
+        else:
+            measured = train_and_test(self.plan, self.run_folder)
         measured.record["agent_checksum"] = self._agent_checksum
         return measured
 
     def differences(self, record: Record) -> list[str]:
         """Goes through the config class, so that a key added since the cell ran counts as its default."""
-        found = list(changed_keys(validate(TrainConfig, record["settings"]), self.plan.config))
+        changed = changed_keys(validate(TrainConfig, record["settings"]), self.plan.config)
+        found = [key for key in changed if key != "compiler.tuned_kernels"]  # which only rounds otherwise
         if record["test_episodes"] != self.plan.test_episodes:
             found.append("number of test episodes")
         if record.get("agent_checksum") != self._agent_checksum:
@@ -124,16 +135,27 @@ class RunCell(StudyCell):
 def train_and_test(plan: RunPlan, folder: Path) -> Measured:
     import jax
 
-    from dczero.runs import hosts
-    from dczero.runs.metrics import CPU_SECONDS
-    from dczero.runs.trained import clocked_rows, train_in
+    from dczero.runs.trained import train_in
 
-    origin = {"config": " ".join(plan.arguments), "commit": current_commit()}
     run = train_in(folder, plan.config)
-    monitored = json.loads(run_folder.required_file(folder, run_folder.RESULTS))["returns"]
-    del monitored["agent"]
     with progress("testing", plan.test_episodes) as report:
         agent, references = run.episode_returns(plan.test_episodes, report=report)
+    measured = _measured(plan, run, agent, references)
+    # The next cell has other programs, and these would stay in memory.
+    jax.clear_caches()
+    return measured
+
+
+def _measured(
+    plan: RunPlan, run: "Run", agent: Mapping[int, np.ndarray], references: Mapping[str, np.ndarray]
+) -> Measured:
+    from dczero.runs import hosts
+    from dczero.runs.metrics import CPU_SECONDS
+    from dczero.runs.trained import clocked_rows
+
+    origin = {"config": " ".join(plan.arguments), "commit": current_commit()}
+    monitored = json.loads(run_folder.required_file(run.folder, run_folder.RESULTS))["returns"]
+    del monitored["agent"]
     metrics = run.metrics
     clocked = clocked_rows(run)
     if len(clocked) == len(metrics) and all(CPU_SECONDS in row for row in clocked):
@@ -152,8 +174,6 @@ def train_and_test(plan: RunPlan, folder: Path) -> Measured:
         "device": hosts.describe_devices(),
         "settings": plan.config.model_dump(mode="json"),
     }
-    # The next cell has other programs, and these would stay in memory.
-    jax.clear_caches()
     return Measured(record, kept.tables)
 
 

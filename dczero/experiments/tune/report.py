@@ -35,7 +35,7 @@ FIGURE = "tuning"
 _MOST_DEPTH = 5  # of the axis below the median score, in units of its height above it
 
 
-def run_search(searches: Sequence[Search], only: int | None) -> pd.DataFrame | None:
+def run_search(searches: Sequence[Search], only: int | None, together: int | None) -> pd.DataFrame | None:
     """Runs every cell, or one, and reports. Gives the table of trials, or None while cells are missing."""
     journal = searches[0].journal
     if not journal.folder.exists():
@@ -43,7 +43,7 @@ def run_search(searches: Sequence[Search], only: int | None) -> pd.DataFrame | N
         searches[0].plan.check_environment()
     journal.prepare()
     try:
-        finish(searches, only)
+        finish(searches, only, together)
     finally:
         # Before the report, since another process may end the last cell in between.
         is_finished = not any(state.pending for state in survey(all_cells(searches)))

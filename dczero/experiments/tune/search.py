@@ -19,7 +19,8 @@ import optuna
 
 from dczero.core.intervals import contrast
 from dczero.core.wording import spelled
-from dczero.experiments.runner import Cell, Status, raise_failure, run_cells, survey
+from dczero.experiments.runner import Batched, Cell, Status, Training, raise_failure, survey
+from dczero.experiments.together import run_together
 from dczero.experiments.tune.journal import RUNS, Journal, Outcome, as_settings, as_trial, distributions
 from dczero.experiments.tune.plans import SearchPlan
 from dczero.runs.config.train import TrainConfig
@@ -71,12 +72,18 @@ class Search:
             return "finished"
         return "started" if self._runs(number, rerun).exists() else "waiting"
 
-    def measure(self, number: int, rerun: bool) -> None:
+    def training(self, number: int, rerun: bool) -> Training:
+        """Raises InputError if the trial's settings make no config."""
         settings = self.trials[number].settings
         # Another version of Optuna may propose other settings for a trial that was cut short.
         checksum = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()
+        seeds = self.plan.seeds(rerun)
+        config = self.plan.with_settings({**settings, **_UNWATCHED, "seeds": list(seeds)})
+        return Training(self._runs(number, rerun) / checksum[:8], config, self.plan.tune.episodes, seeds[0])
+
+    def measure(self, number: int, rerun: bool, batched: Batched | None) -> None:
         self.plan.check_unchanged()
-        outcome = _measure(self.plan, settings, rerun, self._runs(number, rerun) / checksum[:8])
+        outcome = _measure(self, number, rerun, batched)
         self.journal.add(self.plan, number, rerun, outcome)
         name = self.plan.trial_name(number, rerun)
         if outcome.score is None:
@@ -124,6 +131,12 @@ class Trial(SearchCell):
     def status(self) -> Status:
         return self.search.status(self.number, rerun=False)
 
+    def training(self) -> Training | None:
+        self.search.plan.check_unchanged()
+        if any(earlier.settings == self.settings for earlier in self.search.trials[: self.number]):
+            return None
+        return self.search.training(self.number, rerun=False)
+
     def run(self) -> None:
         search = self.search
         # A space may have fewer settings than trials, and the same seeds would give the same score.
@@ -133,7 +146,7 @@ class Trial(SearchCell):
                     search.plan, self.number, False, earlier.model_copy(update={"cpu_seconds": 0.0})
                 )
                 return
-        search.measure(self.number, rerun=False)
+        search.measure(self.number, rerun=False, batched=self.batched)
 
 
 class Rerun(SearchCell):
@@ -152,10 +165,17 @@ class Rerun(SearchCell):
             self.search.status(finalists[self.rank], rerun=True) if self.rank < len(finalists) else "finished"
         )
 
+    def training(self) -> Training:
+        self.search.plan.check_unchanged()
+        return self.search.training(self._number(), rerun=True)
+
     def run(self) -> None:
+        self.search.measure(self._number(), rerun=True, batched=self.batched)
+
+    def _number(self) -> int:
         finalists = self.search.finalists()
         assert finalists
-        self.search.measure(finalists[self.rank], rerun=True)
+        return finalists[self.rank]
 
 
 def all_cells(searches: Sequence[Search]) -> list[SearchCell]:
@@ -164,7 +184,7 @@ def all_cells(searches: Sequence[Search]) -> list[SearchCell]:
     return [cell for turn in turns for cell in turn]
 
 
-def finish(searches: Sequence[Search], only: int | None) -> None:
+def finish(searches: Sequence[Search], only: int | None, together: int | None) -> None:
     """Runs every cell, or one and those that it needs. Waits for any of them that another process holds."""
     cells = all_cells(searches)
     wanted = cells if only is None else [*cells[only].needs, cells[only]]
@@ -175,7 +195,7 @@ def finish(searches: Sequence[Search], only: int | None) -> None:
     while True:
         surveyed = survey(cells)
         states = [surveyed[indices[cell]] for cell in ordered]
-        run_cells(states, searches[0].journal.folder)
+        run_together(states, searches[0].journal.folder, together)
         raise_failure([state for state in states if not isinstance(state.error, InUse)])
         if all(state.status == "finished" for state in states):
             return
@@ -215,14 +235,16 @@ def _propose(plan: SearchPlan, known: Sequence[Outcome], taken: Sequence[dict[st
     return settings
 
 
-def _measure(plan: SearchPlan, settings: dict[str, Any], rerun: bool, folder: Path) -> Outcome:
+def _measure(search: Search, number: int, rerun: bool, batched: Batched | None) -> Outcome:
     """What the settings cause is an outcome. What the machine or the folder causes is raised."""
-    started = time.process_time()
-    seeds = plan.seeds(rerun)
-    outcome = Outcome(settings=settings)
+    started = time.process_time() - (batched.cpu_seconds if batched else 0)
+    seeds = search.plan.seeds(rerun)
+    outcome = Outcome(settings=search.trials[number].settings)
     try:
-        config = plan.with_settings({**settings, **_UNWATCHED, "seeds": list(seeds)})
-        returns = trained_returns(folder, config, plan.tune.episodes, seeds[0])
+        if batched:
+            returns = np.array(list(batched.tested.returns.values()), np.float64)
+        else:
+            returns = trained_returns(*search.training(number, rerun))
         if not np.isfinite(returns).all():
             raise Diverged("the return is not finite")
     except (Stopped, InUse, Damaged, OSError, MemoryError):

@@ -15,6 +15,7 @@ from dczero.logs.models.neural import EMBEDDING, Schedule, descend, scales_of, s
 from dczero.logs.models.rung import Weights, look_up
 from dczero.logs.models.tally import Counts, Tally
 from dczero.nets.dense import Draws, dense, new_layer
+from envs.machine import repeatable_jit
 
 _WIDTH, _LANES, _CHECKED_BATCHES, _MOST_ROWS = 32, 128, 16, 200_000
 _MOST_CHANCES = 20_000_000  # rows times actions, in the search for floors
@@ -81,7 +82,7 @@ class Imitation:
         """Whether an action has less than a tenth of an even chance."""
         return log_probs < np.log(0.1 / self.tally.actions)
 
-    @functools.partial(jax.jit, static_argnums=0)
+    @functools.partial(repeatable_jit, static_argnums=0)
     def summary(self, weights: Weights, rows: Rows) -> tuple[Array, Array]:
         """For some `inputs`: each batch's log-loss, and the share of rows at which each action is rare."""
 
@@ -108,7 +109,7 @@ class Imitation:
             for part in parts
         ]
         rows = jax.tree.map(lambda *each: np.concatenate(each), *spaced)
-        score = jax.jit(lambda _, rows: (None, self._log_probs(weights, rows.features, rows.events)))
+        score = repeatable_jit(lambda _, rows: (None, self._log_probs(weights, rows.features, rows.events)))
         chances = in_chunks(score, None, rows, size=_LANES * _CHECKED_BATCHES)
         actions = rows.events.action
         least = pd.Series(chances[np.arange(len(actions)), actions]).groupby(actions).min()
@@ -146,7 +147,9 @@ class Imitation:
         logits += again[..., 1:] * ((last >= 0)[..., None] & (group_of[last][..., None] == group_of))
         return jax.nn.log_softmax(logits)
 
-    @functools.partial(jax.jit, static_argnums=0, compiler_options={"xla_backend_optimization_level": 0})
+    @functools.partial(
+        repeatable_jit, static_argnums=0, compiler_options={"xla_backend_optimization_level": 0}
+    )
     def _first_weights(self) -> Weights:
         draw, actions = Draws(jax.random.key(0)), self.tally.actions
         return {

@@ -30,6 +30,7 @@ from dczero.logs.models.rung import (
 )
 from dczero.logs.models.tally import Tally
 from dczero.nets.scans import fade
+from envs.machine import repeatable_jit
 
 # The search runs over the logarithm of the memory length 1 / (1 - α), from α = 0 to α = 0.9997.
 _GRID = np.array([0.0, 0.5, 1.2, 2.0, 3.0, 4.0, 5.5, 8.0])
@@ -115,14 +116,14 @@ def traces_before(added: np.ndarray, last: np.ndarray, alpha: float) -> np.ndarr
     return in_chunks(lambda traces, chunk: _traces(traces, *chunk, alpha), start, (added, last))
 
 
-@jax.jit
+@repeatable_jit
 def _traces(traces: Array, added: Array, last: Array, alpha: Array) -> tuple[Array, Array]:
     decays, added = alpha * ~last[:, None], added * ~last[:, None]
     after = fade(traces, decays, added)
     return after[-1], jnp.concatenate([traces[None], after[:-1]])
 
 
-_code = jax.jit(Tally.code, static_argnums=0)
+_code = repeatable_jit(Tally.code, static_argnums=0)
 
 
 class Alpha(NamedTuple):

@@ -20,6 +20,7 @@ from dczero.logs.models.regression import SPREAD_FLOOR
 from dczero.logs.models.rung import Rung, TrainingData, Weights, id_logits, linear_logits, look_up, row_losses
 from dczero.nets import recurrence
 from dczero.nets.dense import Draws, dense, mlp, new_mlp
+from envs.machine import repeatable_jit
 
 UPDATES_PER_ROUND = 40
 PATIENCE = 4  # rounds
@@ -99,7 +100,7 @@ def descend(
     return jax.device_get(chosen)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(repeatable_jit, static_argnums=0)
 def _round(learner: Learner, fixed: Weights, state: tuple, rows: Rows, counts: Array) -> tuple:
     schedule = learner.schedule
 
@@ -180,7 +181,9 @@ class Neural(Rung):
     def _ids(self) -> dict[str, int]:
         return {"action": self.tally.actions} | ({"group": self.tally.groups} if self.tally.groups else {})
 
-    @functools.partial(jax.jit, static_argnums=0, compiler_options={"xla_backend_optimization_level": 0})
+    @functools.partial(
+        repeatable_jit, static_argnums=0, compiler_options={"xla_backend_optimization_level": 0}
+    )
     def _first_weights(self, seed: int) -> Weights:
         draw = Draws(jax.random.key(seed))
         return self.layers(draw) | {name: draw(size, EMBEDDING) for name, size in self._ids.items()}

@@ -18,6 +18,7 @@ from dczero.logs.models.events import Events, Rows, at_start_of_moment, in_chunk
 from dczero.logs.models.regression import ByResponse, Regression, Table, Term, Whitened
 from dczero.logs.models.tally import Tally
 from dczero.nets.dense import dense
+from envs.machine import repeatable_jit
 
 Weights = dict[str, Any]
 
@@ -76,7 +77,7 @@ class Rung(abc.ABC):
         return in_chunks(run, np.zeros((2, self.memory_size), np.float32), rows)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(repeatable_jit, static_argnums=0)
 def _log_probs(rung: Rung, weights: Weights, memory: Array, rows: Rows) -> tuple[Array, Array]:
     memory, logits = rung.unroll(weights, memory, rows)
     return memory, jax.nn.log_softmax(logits)

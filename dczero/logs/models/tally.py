@@ -15,6 +15,7 @@ import numpy as np
 from jax import Array
 
 from dczero.logs.models.events import Events, at_start_of_moment, in_chunks, steps_of
+from envs.machine import repeatable_jit
 
 MOST_EVENTS = 48  # pairs of a kind of action and a response that get traces of their own
 _DECAYS, _FEW_DECAYS = (0.0, 0.5, 0.75, 0.9, 0.97, 0.995), (0.0, 0.8, 0.98)
@@ -206,7 +207,7 @@ class Tally:
     def width(self) -> int:
         return sum(places.size for places in self.columns.values())
 
-    @functools.partial(jax.jit, static_argnums=0)
+    @functools.partial(repeatable_jit, static_argnums=0)
     def _scan(self, carry: Any, events: Events) -> tuple[Any, Array]:
         def step(carry: Any, event: Events) -> tuple[Any, Array]:
             counts = self.begun(carry[0], event.first)

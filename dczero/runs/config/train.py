@@ -33,10 +33,12 @@ class CheckpointConfig(Section):
 
 
 class CompilerConfig(Section):
-    """How the programs are compiled for a CPU."""
+    """How the programs are compiled."""
 
     quick: bool = False
-    """Compiles in half the time, and runs about four times slower. Results differ by rounding."""
+    """On a CPU, compiles in half the time, and runs about four times slower. Results differ by rounding."""
+    tuned_kernels: bool = False
+    """On a GPU, takes the fastest kernels, and compiles for twice as long. A seed then fixes no run."""
 
 
 class TaskConfig(Section):

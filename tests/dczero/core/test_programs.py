@@ -16,6 +16,7 @@ from dczero.runs.env_building import build_env
 from dczero.runs.env_source import load_source
 from envs import InputError, LogisticEnv
 from envs.dcmdp import Spec
+from envs.machine import GRAPHS, repeatable_jit
 from envs.tracing import told_spec
 
 
@@ -36,7 +37,7 @@ def environment(*overrides):
 @pytest.mark.parametrize(
     "pair",
     [
-        *(("", each) for each in ("dynamics=novelty", "seed=1", "actions=5", "contexts=3", "horizon=4")),
+        *(("", each) for each in ("seed=1", "actions=5", "contexts=3", "horizon=4")),
         *(("", each) for each in ("fresh_slate=true", "model=engagement")),
         ("leave_rate=0.1", "leave_rate=0.2"),
         ("model=random", "model=random seed=1"),
@@ -105,15 +106,43 @@ def test_runs_that_differ_in_numbers_have_one_program(config, numbers):
         def iteration(seeds, values):
             learnt = trainer.compiled_init.function(seeds, values)
             each = seeds, seeds.astype(np.uint32), seeds >= 0
-            episodes = trainer.compiled_play.function(
+            episodes = trainer.compiled_play[trainer.episodes].function(
                 learnt.weights, *each, np.uint32(0), np.bool_(True), values
             )[0]
             return trainer.compiled_learn.function(learnt, episodes, *each, values)
 
         return jax.jit(iteration).lower(trainer.seeds, trainer._numbers).as_text(), np.concatenate(
-            trainer._numbers
+            trainer._numbers, axis=1
         )
 
     first, values = traced(config.split(), environment())
-    second, others = traced(f"{config} {numbers}".split(), environment("env.alpha=0.5"))
-    assert hash(first) == hash(second) and (values != others).sum() == len(numbers.split()) + 4
+    second, others = traced(
+        f"{config} {numbers}".split(), environment("env.alpha=0.5", "env.dynamics=novelty")
+    )
+    # α and η of the agent and of the environment, the dynamics, and the α that the paper's DCZero is told
+    implied = 6 if config.startswith("debug") else 5
+    assert hash(first) == hash(second) and (values != others).sum() == len(numbers.split()) + implied
+
+
+@pytest.mark.parametrize("tuned", [False, True])
+def test_a_gpu_gets_repeatable_programs_unless_the_config_trades_that(tuned, monkeypatch):
+    """A CPU's compiler checks the name and the value of every option too."""
+    monkeypatch.setenv("XLA_FLAGS", "")
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    config = load_config(TrainConfig, "debug", ["agent.name=ppo", f"compiler.tuned_kernels={tuned}"])
+    env = environment()
+    trainer = trainer_for(shipped_agent(config, told_spec(env)), env, config)
+    for program in trainer.compiled_init, trainer.compiled_learn, *trainer.compiled_play.values():
+        assert program._options.get("xla_gpu_deterministic_ops", False) is not tuned
+        assert "WHILE" in program._options["xla_gpu_enable_command_buffer"]
+    assert Program(jnp.sum, "", tuned_kernels=tuned)(np.ones(3, np.float32)) == 3
+
+
+def test_other_programs_get_a_gpus_options_only_where_jax_allows_any(monkeypatch):
+    monkeypatch.setenv("XLA_FLAGS", "")
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    assert repeatable_jit(jnp.sum, on_gpu=GRAPHS)(np.ones(3)) == 3
+    misspelt = repeatable_jit(jnp.sum, on_gpu={"xla_gpu_no_such_option": True})
+    assert jax.jit(lambda: misspelt(np.ones(3)))() == 3
+    with pytest.raises(jax.errors.JaxRuntimeError, match="xla_gpu_no_such_option"):
+        misspelt(np.ones(3))

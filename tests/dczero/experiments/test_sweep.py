@@ -14,14 +14,13 @@ import pytest
 
 import dczero
 from dczero.cli.main import main
-from dczero.core.programs import Company
 from dczero.experiments import sweep
 from dczero.runs import run_folder
 from dczero.runs.config.loading import load_config
 from dczero.runs.config.train import TrainConfig, read_settings
 from dczero.runs.folder import claim_folder, store
 from dczero.runs.launch import train_config
-from envs import InputError
+from envs import InputError, machine
 from envs.embeddings import default_embeddings
 from tests.manual import run_examples
 
@@ -73,7 +72,7 @@ def run(tmp_path, monkeypatch, capfd):
 
     def run(*arguments):
         (tmp_path / "calls").write_text("")
-        status = main(["sweep", "debug", *arguments, "--out", "out", "--json"])
+        status = main(["sweep", "debug", "--jobs", "1", *arguments, "--out", "out", "--json"])
         cells = json.loads(capfd.readouterr().out)["cells"]
         return status, [cell["status"] for cell in cells], (tmp_path / "calls").read_text().split()
 
@@ -81,7 +80,7 @@ def run(tmp_path, monkeypatch, capfd):
 
 
 def start(*arguments):
-    command = [sys.executable, "-c", SWEEP, "sweep", "debug", *arguments, "--out", "out"]
+    command = [sys.executable, "-c", SWEEP, "sweep", "debug", "--jobs", "1", *arguments, "--out", "out"]
     return subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True)
 
 
@@ -153,7 +152,7 @@ def test_the_config_of_a_cell_is_one_that_train_takes(monkeypatch):
         return 0
 
     monkeypatch.setattr(sweep.SweepCell, "_call", check)
-    dczero.sweep("attraction", {"agent.name": ["ppo", "muzero"]}, out="out")
+    dczero.sweep("attraction", {"agent.name": ["ppo", "muzero"]}, out="out", jobs=1)
     expected = [load_config(TrainConfig, "attraction", [f"agent.name={name}"]) for name in ("ppo", "muzero")]
     assert list(map(read_settings, taken)) == list(map(read_settings, expected))
 
@@ -211,22 +210,13 @@ def test_the_manuals_cells_are_ordinary_runs():
     assert difference["mean"] == pytest.approx(slow - fast, abs=1e-5) and difference["paired"]
 
 
-@pytest.mark.slow
-def test_cells_that_train_together_share_their_calls_and_learn_as_they_do_alone(monkeypatch):
-    sizes, as_one = [], Company._as_one
-    monkeypatch.setattr(
-        Company, "_as_one", lambda self, key, calls: sizes.append(len(calls)) or as_one(self, key, calls)
-    )
-    small = ["env.horizon=3", "agent.name=ppo", "steps=96", "seeds=2", "evaluation.episodes=16"]
-    rates = "agent.options.learning_rate=0.001,0.05,1e30"
-    assert main(["sweep", "debug", *small, rates, "--together", "3", "--out", "out"]) == 1
-    assert sizes[0] == 3 and sizes[-1] == 2  # the one that diverged has left
-    assert main(["train", "debug", *small, "agent.options.learning_rate=0.05", "--out", "alone"]) == 0
-    slow, fast, alone = (
-        pd.read_csv(f"{run}/metrics.csv").weight_norm.dropna().tolist()
-        for run in ("out/agent.options.learning_rate=0.001", "out/agent.options.learning_rate=0.05", "alone")
-    )
-    assert fast == pytest.approx(alone, rel=1e-3) and slow != pytest.approx(alone, rel=1e-2)
+@pytest.mark.parametrize(("cores", "gigabytes", "jobs"), [(2, 64, 2), (16, 12, 3), (4, 2, 1)])
+def test_a_cpu_has_a_job_for_each_core_that_has_memory(cores, gigabytes, jobs, monkeypatch):
+    asked = []
+    monkeypatch.setattr(machine, "usable_cores", lambda: cores)
+    monkeypatch.setattr(machine, "total_memory", lambda: gigabytes * 10**9)
+    monkeypatch.setattr(sweep, "run_cells", lambda states, folder, threads: asked.append(threads))
+    assert main(["sweep", "debug", "env.seed=1,2", "--out", "out"]) == 0 and asked == [jobs]
 
 
 def test_cells_that_differ_only_in_an_ignored_key_are_one(run, tmp_path):

@@ -430,8 +430,10 @@ def test_hosts_that_see_different_checkpoints_all_refuse(start_dczero):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         joining = "--coordinator", f"127.0.0.1:{free.getsockname()[1]}", "--processes", 2, "--process-id"
+    on_cpus = {"JAX_PLATFORMS": "cpu"}  # two hosts cannot share one GPU
     both = [
-        start_dczero(*TRAIN, "steps=512", "--out", out, *joining, n) for n, out in enumerate(["run", "other"])
+        start_dczero(*TRAIN, "steps=512", "--out", out, *joining, host, environment=on_cpus)
+        for host, out in enumerate(["run", "other"])
     ]
     for host in both:
         assert "do not have the same config and checkpoint" in host.communicate()[1] and host.returncode == 2
