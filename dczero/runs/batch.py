@@ -1,5 +1,6 @@
 """Runs that differ only in their seeds and numbers, trained and tested as one batch."""
 
+import contextlib
 import hashlib
 import math
 from collections.abc import Hashable, Sequence
@@ -52,12 +53,14 @@ class Batch:
         self.runs = runs
         self._episodes = runs[0].launch.config.evaluation.episodes
         self.trainer = Trainer.stacked([run.trainer for run in runs], self._episodes)
-        self.trainer.start_compiling(from_scratch=True)
+        with contextlib.suppress(InputError):  # for its size, which `parts_needed` answers
+            self.trainer.start_compiling(from_scratch=True)
 
     def parts_needed(self) -> int:
         """Into how many it must be split to fit in memory. Waits for the compiler."""
         room = MEMORY_SHARE * min(device_memory(), total_memory() / self.trainer.mesh.size)
         try:
+            self.trainer.check_state_fits()
             return math.ceil(self.trainer.memory_needed() / room)
         except InputError:  # one program alone is too large
             return 2

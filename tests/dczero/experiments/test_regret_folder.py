@@ -146,7 +146,7 @@ def test_a_sweep_of_regret_fills_ordinary_folders_and_plots_them(monkeypatch, ca
     # In this process, where the programs are compiled already; the other sweeps' tests start processes.
     monkeypatch.setattr(sweep.SweepCell, "_call", lambda cell, command: main(command[len(sweep.DCZERO) :]))
     fixed = ["regret", "env.horizon=3", "episodes=40", "seeds=2", "agents=ucbvi,greedy"]
-    command = ["sweep", *fixed, "env.alpha=0.5,0.9", "--out", "grid"]
+    command = ["sweep", *fixed, "env.alpha=0.5,0.9", "--jobs", "1", "--out", "grid"]
     assert main(command) == 0 and capsys.readouterr().out.count("finished") == 2
     assert main([*command, "episodes=50"]) == 1
 

@@ -10,6 +10,7 @@ import pytest
 from jax import default_backend
 
 from dczero.cli.main import main
+from dczero.core import programs
 from dczero.core.programs import sharing_programs
 from dczero.core.trainer import Trainer
 from dczero.experiments import together
@@ -23,9 +24,12 @@ from dczero.runs import batch, recorder
 from dczero.runs.config.loading import load_config
 from dczero.runs.config.train import TrainConfig
 from dczero.runs.folder import claim_folder, hold_lock
+from dczero.runs.launch import Launch
 from dczero.runs.loop import Loop
+from dczero.runs.training_run import TrainingRun
 from envs import Environment, machine
 from envs.movielens import MovieLensEnv
+from envs.tracing import array_bytes
 
 pytestmark = pytest.mark.slow
 SMALL = (
@@ -130,6 +134,13 @@ def test_a_batch_is_split_to_fit_and_leaves_out_a_cell_that_another_process_hold
     with hold_lock(lock_of(held, Path("out")), "it"):
         assert main(["sweep", *SMALL, f"{RATE}=0.01,0.02,0.03,0.04", "--out", "out"]) == 1
     assert batches == [[1, 1], [1]] and len(list(Path("out").glob("*/results.json"))) == 3
+
+
+def test_a_batch_whose_weights_alone_are_too_large_is_split_before_it_compiles(monkeypatch):
+    config = load_config(TrainConfig, SMALL[0], SMALL[1:])
+    runs = [TrainingRun(Launch.checked(Path(name), config)) for name in "abcde"]
+    monkeypatch.setattr(programs, "device_memory", lambda: 4 * array_bytes(runs[0].trainer.shapes()))
+    assert batch.Batch(runs).parts_needed() == 2
 
 
 def test_a_study_keeps_of_a_batch_what_it_keeps_of_cells_alone(batches, monkeypatch):
