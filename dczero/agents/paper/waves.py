@@ -73,26 +73,26 @@ def search_in_waves(
     plant = functools.partial(_plant, nodes=schedules.shape[1])  # a wave adds at most one
     trees = jax.vmap(plant)(edges.prior_logits, edges.value, children)
     subtrees = Subtrees(actions, edges.reward, edges.discount, trees)
-    tally = _record(Tally(prior, jnp.zeros(count, int), jnp.zeros(count)), subtrees, offered[actions])
+    tally = _record(Tally(prior, jnp.zeros(count, jnp.int32), jnp.zeros(count)), subtrees, offered[actions])
 
-    def later_wave(wave: Array, state: tuple[Tally, Subtrees]) -> tuple[Tally, Subtrees]:
+    def later_wave(size: int, wave: Array, state: tuple[Tally, Subtrees]) -> tuple[Tally, Subtrees]:
         tally, subtrees = state
-        subtrees = _best_subtrees(config, tally, subtrees, wave, len(subtrees.action))
+        subtrees = _best_subtrees(config, tally, subtrees, wave, size)
         # At a depth of 1 a visit repeats the root's edge, and only its count changes.
         if config.max_depth > 1:
             subtrees = subtrees._replace(tree=_simulate(config, expand, subtrees.tree, wave - 1))
-        counted = jnp.arange(len(subtrees.action)) < jnp.asarray(widths)[wave]
+        counted = jnp.arange(size) < jnp.asarray(widths)[wave]
         return _record(tally, subtrees, counted), subtrees
 
     for widest, narrowest in _batch_sizes(schedules, considered):
         first = 1 + (widths[1:] > widest).sum()
         end = 1 + (widths[1:] >= narrowest).sum()
-        subtrees = _best_subtrees(config, tally, subtrees, first, widest)
         if available is None and end == first + 1:
             # Outside a loop, it is quicker to trace, and the compiler drops what the last wave leaves unread.
-            tally, subtrees = later_wave(first, (tally, subtrees))
+            tally, subtrees = later_wave(widest, first, (tally, subtrees))
         else:
-            tally, subtrees = jax.lax.fori_loop(first, end, later_wave, (tally, subtrees))
+            state = tally, _best_subtrees(config, tally, subtrees, first, widest)
+            tally, subtrees = jax.lax.fori_loop(first, end, functools.partial(later_wave, widest), state)
 
     most_visits = tally.visits.max()
     action = jnp.argmax(_scores(config, tally, most_visits, most_visits))
@@ -193,14 +193,14 @@ def _plant(logits: Array, value: Array, embedding: Any, nodes: int) -> mctx.Tree
 
     edges = nodes, len(logits)
     return mctx.Tree(
-        node_visits=(jnp.arange(nodes) == mctx.Tree.ROOT_INDEX).astype(int),
+        node_visits=(jnp.arange(nodes) == mctx.Tree.ROOT_INDEX).astype(jnp.int32),
         raw_values=at_every_node(value),
         node_values=at_every_node(value),
-        parents=jnp.full(nodes, mctx.Tree.NO_PARENT, int),
-        action_from_parent=jnp.full(nodes, mctx.Tree.NO_PARENT, int),
-        children_index=jnp.full(edges, mctx.Tree.UNVISITED, int),
+        parents=jnp.full(nodes, mctx.Tree.NO_PARENT, jnp.int32),
+        action_from_parent=jnp.full(nodes, mctx.Tree.NO_PARENT, jnp.int32),
+        children_index=jnp.full(edges, mctx.Tree.UNVISITED, jnp.int32),
         children_prior_logits=at_every_node(logits),
-        children_visits=jnp.zeros(edges, int),
+        children_visits=jnp.zeros(edges, jnp.int32),
         children_rewards=jnp.zeros(edges),
         children_discounts=jnp.zeros(edges),
         children_values=jnp.zeros(edges),
