@@ -237,6 +237,11 @@ def draw_estimate(result: Mapping[str, Any]) -> Figure:
         worth.plot(each["value"], row, "o", color=colour)
     worth.set_yticks(range(len(result["policies"])), list(result["policies"]))
     worth.set(xlabel="return of an episode", ylim=(len(result["policies"]) - 0.5, -0.5))
+    # The share suits the agent, and `myopic`'s interval may be far wider there.
+    shown = [result["policies"]["myopic"]["value"]]
+    shown += [result["policies"][name][end] for name in ("agent", "logged") for end in ("low", "high")]
+    margin = 0.2 * (max(shown) - min(shown)) or 1.0
+    worth.set_xlim(min(shown) - margin, max(shown) + margin)
     lead.axvline(0, color="0.4", linewidth=0.8)
     lead.plot([result["lead"]["low"], result["lead"]["high"]], [0, 0], color=PALETTE[0])
     lead.plot(result["lead"]["mean"], 0, "o", color=PALETTE[0])

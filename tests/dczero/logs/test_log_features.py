@@ -92,11 +92,11 @@ def people(seed, users=300):
     )
 
 
-def test_the_fits_users_are_known_again_and_others_with_their_ids_are_not():
+def test_the_fits_rows_are_known_again_and_later_ones_or_other_peoples_are_not():
     columns, old = LogColumns("u", "a", "r"), people(0)
     learnt = learnt_users(read_log(old[old.u < 200], columns, print), columns)
     grown = read_log(pd.concat([old, people(1)]), columns, print)
-    np.testing.assert_array_equal(was_learnt(grown, learnt), grown.user < 200)
+    np.testing.assert_array_equal(was_learnt(grown, learnt), (grown.user < 200) & (grown.steps < 8))
     assert not was_learnt(read_log(people(2), columns, print), learnt).any()
 
 

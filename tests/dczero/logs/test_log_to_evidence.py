@@ -13,6 +13,7 @@ import scipy.special
 
 import dczero
 from dczero.cli.main import main
+from dczero.logs import parts
 from dczero.logs.findings import limits
 from dczero.logs.simulator import FitEnv
 from dczero.runs.env_source import load_fit
@@ -133,6 +134,21 @@ def test_the_fitted_rows_are_no_evidence_for_a_learnt_policy_but_their_users_lat
 def test_a_question_that_makes_no_sense_is_refused(question):
     with pytest.raises(InputError, match="must be"):
         dczero.estimate("random", {"env.fit": "fit", "env.reward": "response"}, "old.csv", **question)
+
+
+@pytest.mark.slow
+def test_a_log_in_parts_gets_the_estimate_and_the_advice_of_the_whole(monkeypatch):
+    shop(7, 1500).to_parquet("large.parquet")
+    run, found = dczero.Run("run"), []
+    for rows in parts.PART_ROWS, 2500:
+        monkeypatch.setattr(parts, "PART_ROWS", rows)
+        advice = run.advise("large.parquet", policy="myopic").sort_values("user").action.tolist()
+        found.append((dczero.estimate("myopic", run.env, "large.parquet", share=0.1), advice))
+    (whole, whole_advice), (split, split_advice) = found
+    assert split_advice == whole_advice and split["log"] == whole["log"]
+    assert split["policies"]["logged"]["value"] == pytest.approx(whole["policies"]["logged"]["value"])
+    # Each part fits its own baseline.
+    assert split["lead"] != whole["lead"] and split["lead"] == pytest.approx(whole["lead"], abs=0.15)
 
 
 def test_an_export_takes_raw_features_and_acts_as_the_advice_does():
