@@ -81,6 +81,7 @@ def test_the_ensemble_recovers_known_features_and_sigma(fits):
     np.testing.assert_allclose(boxes.mean, sigmas, atol=0.4)
 
 
+@pytest.mark.slow
 def test_the_spread_shrinks_with_data(fits):
     _, _, (few, _, _), (many, _, _) = fits
     assert 0 < many.spread.mean() < few.spread.mean() / 4

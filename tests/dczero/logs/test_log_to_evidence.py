@@ -20,6 +20,8 @@ from dczero.runs.env_source import load_fit
 from dczero.runs.trained import fitted_run
 from envs import InputError
 
+pytestmark = pytest.mark.slow
+
 STEPS, LOGGED_ITEMS = 4, 8
 # The even items suit the segment "home", and the odd ones "away". The last is the best, and is in no log.
 QUALITY = np.array([-1, -1, -0.5, -0.5, 0, 0, 0.5, 0.5, 1.0])
@@ -136,7 +138,6 @@ def test_a_question_that_makes_no_sense_is_refused(question):
         dczero.estimate("random", {"env.fit": "fit", "env.reward": "response"}, "old.csv", **question)
 
 
-@pytest.mark.slow
 def test_a_log_in_parts_gets_the_estimate_and_the_advice_of_the_whole(monkeypatch):
     shop(7, 1500).to_parquet("large.parquet")
     run, found = dczero.Run("run"), []
@@ -247,7 +248,6 @@ def by_age(fitted):
     return dczero.train("default", {"env.fit": "ages", "env.reward": "response", "steps": 1200}, out="by_age")
 
 
-@pytest.mark.slow
 def test_after_a_fit_of_one_row_a_user_the_advice_goes_by_features_and_keeps_the_logs_rules(by_age):
     later = visitors(1, 4000)
     for log in later, later.assign(offer="", click=""):
@@ -257,7 +257,6 @@ def test_after_a_fit_of_one_row_a_user_the_advice_goes_by_features_and_keeps_the
         assert np.mean(logged[later.age >= 18] == "wine") == pytest.approx(1 / 3, abs=0.06)
 
 
-@pytest.mark.slow
 def test_a_small_trial_gets_a_verdict_from_all_its_users(by_age):
     found = by_age.estimate(visitors(0, 1000))
     assert found["log"]["is_cross_fitted"] and found["log"]["users"] == 1000 and found["verdict"] == "better"
