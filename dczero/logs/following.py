@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -16,9 +17,10 @@ from dczero.logs.log import Log
 from dczero.logs.models.events import CHUNK_ROWS, Events, at_start_of_moment, in_chunks, take
 from dczero.logs.simulator import FitEnv
 from envs.dcmdp import Observation
-from envs.machine import repeatable_jit
+from envs.machine import repeatable_jit, usable_cores
 
 _STEPS_AT_ONCE = 32  # of each lane, where there are several
+_MOST_THREADS, _ROWS_FOR_THREADS = 4, 100_000  # one program is too small for several cores
 
 
 class Follower(NamedTuple):
@@ -130,17 +132,30 @@ class Walk:
 
     def __call__(self, turns: Turn, common: Any = None) -> np.ndarray:
         """[N, K], what `ask` gave for each turn that is asked, and 0 for the others."""
-        count, starts = len(turns.action), np.flatnonzero(turns.event.first)
-        firsts = starts[np.searchsorted(starts, np.arange(self._lanes) * count // self._lanes, "right") - 1]
+        count = len(turns.action)
+        threads = min(usable_cores(), _MOST_THREADS) if self._lanes > 1 and count > _ROWS_FOR_THREADS else 1
+        lanes = self._lanes * threads
+        starts = np.flatnonzero(turns.event.first)
+        firsts = starts[np.searchsorted(starts, np.arange(lanes) * count // lanes, "right") - 1]
         lengths = np.diff(firsts, append=count)
         places = np.arange(lengths.max())[:, None]
-        rows, size = np.minimum(firsts + places, count - 1), _STEPS_AT_ONCE if self._lanes > 1 else CHUNK_ROWS
+        groups = np.hsplit(np.minimum(firsts + places, count - 1), threads)
+        size = _STEPS_AT_ONCE if self._lanes > 1 else CHUNK_ROWS
         past = self._env.first_past(self._env.ensemble.tally.empty_for(turns.event))
-        with jax.default_matmul_precision("highest"):
-            carry = self._begin(past, take(turns, 0), not turns.event.gap.all())
-            found = in_chunks(
-                lambda carry, rows: self._scan(carry, take(turns, rows), common), carry, rows, size
-            )
+
+        def walk(rows: np.ndarray) -> np.ndarray:
+            with jax.default_matmul_precision("highest"):
+                carry = self._begin(past, take(turns, 0), not turns.event.gap.all())
+                return in_chunks(
+                    lambda carry, rows: self._scan(carry, take(turns, rows), common), carry, rows, size
+                )
+
+        if threads == 1:
+            found = walk(groups[0])
+        else:
+            walk(groups[0][: 2 * size])  # which compiles, and so runs alone
+            with ThreadPoolExecutor(threads) as pool:
+                found = np.hstack(list(pool.map(walk, groups)))
         return found.swapaxes(0, 1)[(places < lengths).T]
 
     def _first_carry(self, past: Past, turn: Turn, has_ties: bool) -> Any:
