@@ -85,6 +85,7 @@ dczero.train("default", keys, out="run").estimate(log.assign(user=log.user + 100
 @pytest.mark.parametrize(
     "calls", [TRAINING, pytest.param(FITTING, marks=pytest.mark.slow)], ids=["train", "fit"]
 )
+@pytest.mark.slow
 def test_no_import_or_call_changes_a_setting(calls, tmp_path):
     (tmp_path / "code").mkdir()
     (tmp_path / "code/shop.py").write_text(SHOP)

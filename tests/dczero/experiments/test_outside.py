@@ -35,6 +35,7 @@ def test_a_port_gives_recsims_returns(port, figures):
         assert returns[name].mean() == pytest.approx(mean, abs=reach)
 
 
+@pytest.mark.slow
 def test_the_port_follows_its_equations_where_history_matters():
     random, users = np.random.default_rng(0), 20_000
     ported = reference_returns(long_term_satisfaction(0.2), 4000, Stream.TESTING)

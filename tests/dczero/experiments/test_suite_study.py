@@ -30,6 +30,7 @@ class Constant(dczero.Agent):
 """
 
 
+@pytest.mark.slow
 def test_a_users_agent_is_scored_and_joins_the_others(tmp_path, capsys):
     advert = suite.make("small_rewards").tables.reward[0, :, 0].argmax()
     (path := tmp_path / "mine.py").write_text(CONSTANT.replace("ACTION", str(advert)))

@@ -112,6 +112,7 @@ def logged_events(folder):
     return sorted(events)
 
 
+@pytest.mark.slow
 def test_a_run_that_is_killed_and_stopped_ends_like_one_left_alone(start_dczero, monkeypatch, capsys):
     folder = Path("killed")
     process = start_dczero(*TRAIN, "steps=1e9", "--out", folder)
@@ -247,6 +248,7 @@ def test_a_model_file_that_was_edited_since_is_refused_but_one_that_is_gone_is_n
     assert train() == 0
 
 
+@pytest.mark.slow
 def test_more_seeds_give_the_run_that_had_them_from_the_start(capsys):
     assert train("seeds=[5,1,0]", "steps=512") == train("seeds=[5,1,0]", "steps=512", out="all") == 0
     pd.testing.assert_frame_equal(dczero.Run("run").metrics, dczero.Run("all").metrics)

@@ -130,6 +130,7 @@ def test_a_released_run_plays_in_a_changed_environment_beside_its_references(cap
         run.transfer({"env.contexts": 5}, tell_agent=True)
 
 
+@pytest.mark.slow
 def test_an_agent_is_told_of_a_change_only_when_asked(capsys):
     """It takes action 1 if it believes in a long memory, and 2 if in a long episode too. Action a pays a."""
     Path("counting.py").write_text(COUNTING)
@@ -238,6 +239,7 @@ for step in range(file["horizon"]):
     assert len(np.unique(played.action)) > 1
 
 
+@pytest.mark.slow
 def test_users_at_different_steps_share_a_batch_and_a_bad_row_is_refused(slates, capsys):
     shutil.copytree(slates[0].folder, "run")
     server, played, users = slates[0].server(), jax.tree.map(lambda part: part[:4], slates[1]), np.arange(4)
