@@ -15,18 +15,16 @@ from jax import Array
 from dczero.core.agent import Agent, Choice
 from dczero.core.trajectory import Trajectory
 from dczero.nets.candidates import Candidates, Picks
-from dczero.nets.layers import INPUT_BIAS, INPUT_KERNEL, output_layer
-from dczero.nets.memory import Events, Memory
+from dczero.nets.layers import INPUT_BIAS, INPUT_KERNEL, output_layer, with_axes
+from dczero.nets.memory import Events, Last, Memory
 from dczero.nets.normalisation import Normaliser, symlog
 from dczero.nets.picking import Drawn, Scored, action_probs, pick_action
 from dczero.nets.scans import fade
-from dczero.nets.scorer import Above, Mlp, Scorer, candidate_rows
+from dczero.nets.scorer import Above, Mlp, PickEncoder, Scorer
 from envs.dcmdp import Observation, Spec
 
 SUMS = 8
 BELIEFS = 4  # softmaxes over the contexts; the first predicts the next one
-# Beside `ContextSums`, the memory counts by half after so many episodes. It would learn a few users by heart.
-MANY_EPISODES = 20_000
 UNAVAILABLE_LOGIT = -1e9  # finite, so that 0 times its logarithm is 0
 _input_layer = functools.partial(nn.Dense, kernel_init=INPUT_KERNEL, bias_init=INPUT_BIAS)
 _small_layer = functools.partial(
@@ -39,7 +37,6 @@ class Weights(NamedTuple):
 
     network: Any
     normalisers: dict[str, Normaliser]  # of the `_inputs`
-    episodes: Array  # that were measured
 
 
 class Replayed(NamedTuple):
@@ -91,14 +88,19 @@ class ActorCritic(Agent):
         normalisers = {name: Normaliser.start(each.shape[-1]) for name, each in inputs.items()}
         offer = _offer(picks, normalisers, observation)
         picked = picks.picked(offer.catalogue, jnp.zeros(picks.count, self.spec.action_dtype))
-        given = _events(picks, offer, offer, observation), offer.overview, _with_axis(picked, 1), picked
-        network = Network(picks, self.width, jnp.zeros(())).init(key, *_with_axis(given))
-        return Weights(network, normalisers, jnp.zeros(()))
+        given = (
+            _events(picks, offer, offer, observation),
+            offer.overview,
+            picked.at((slice(None), None)),
+            picked,
+        )
+        network = Network(picks, self.width).init(key, *with_axes(given))
+        return Weights(network, normalisers)
 
     def first_memory(self, weights: Weights, observation: Observation) -> tuple[Any, Offer]:
         picks = Picks.of(self.spec, observation)
         offer = _offer(picks, weights.normalisers, observation)
-        given = _with_axis((_events(picks, offer, offer, observation), offer.overview))
+        given = with_axes((_events(picks, offer, offer, observation), offer.overview))
         past, _ = jax.eval_shape(lambda: self._network(picks, weights).read(None, *given))
         return optax.tree.zeros_like(past), offer
 
@@ -115,14 +117,14 @@ class ActorCritic(Agent):
         past, before = memory
         offer = _offer(picks, weights.normalisers, observation)
         past, scene = network.read(
-            past, *_with_axis((_events(picks, before, offer, observation), offer.overview))
+            past, *with_axes((_events(picks, before, offer, observation), offer.overview))
         )
 
         def score(above: Above, candidates: Candidates) -> Scored:
-            return Scored(network.score(scene, *_with_axis((above, candidates), (0, 1))).logits[0, 0], None)
+            return Scored(network.score(scene, *with_axes((above, candidates), 2)).logits[0, 0], None)
 
         action, drawn, _ = pick_action(
-            picks, offer.catalogue, observation.available, score, network.above, key, explore
+            picks, offer.catalogue, observation.available, score, network.pick, key, explore
         )
         return Choice(action, action_probs(picks, drawn), extras=drawn), (past, offer)
 
@@ -134,8 +136,7 @@ class ActorCritic(Agent):
         drawn = episode.extras
         if drawn is None:  # another agent has played
             assert episode.probs is not None
-            chances = episode.probs.reshape(*action.shape, -1)
-            drawn = Drawn(jnp.broadcast_to(jnp.arange(chances.shape[-1]), chances.shape), chances, action)
+            drawn = Drawn.of_probs(picks, episode.probs, action)
 
         def candidates_of(offer: Offer, available: Array | None, action: Array, values: Array) -> Candidates:
             def of_pick(position: Array, values: Array) -> Candidates:
@@ -175,32 +176,27 @@ class ActorCritic(Agent):
                 normalisers[name] = normaliser.updated(inputs[name], counted, share, picks.alike)
             else:
                 normalisers[name] = normaliser.updated(inputs[name], episodes.valid, share)
-        return Weights(weights.network, normalisers, weights.episodes + len(episodes.valid))
+        return Weights(weights.network, normalisers)
 
     def _network(self, picks: Picks, weights: Weights) -> "Network":
-        share = weights.episodes / (weights.episodes + MANY_EPISODES)
-        return Network(picks, self.width, share).bind(weights.network)
+        return Network(picks, self.width).bind(weights.network)
 
 
 class Network(nn.Module):
     picks: Picks
     width: int
-    memory_share: Array  # in the scores, where `ContextSums` gives the rest
 
     def setup(self) -> None:
         self.memory = Memory(self.picks.spec, 2 * self.width)
         self.trunk = Mlp((2 * self.width,))
         self.scorer = Scorer(self.picks, self.width, 1 + self.picks.spec.num_contexts)
         self.value = nn.Sequential([nn.Dense(self.width), nn.relu, output_layer(1)])
-        self.pick = nn.Dense(self.width)
-        self.pick_position = nn.Embed(self.picks.count, self.width)
+        self.pick = PickEncoder(self.picks, self.width)
         self.context_sums = ContextSums(self.picks.spec, self.width)
 
     def __call__(self, events: Events, overview: Array, candidates: Candidates, picked: Candidates) -> Scores:
         """Of a whole episode, in which some of the `candidates`, [N, d, C], were `picked`."""
-        each = self.above(jnp.broadcast_to(jnp.arange(self.picks.count), picked.ids.shape), picked)
-        above = jax.tree.map(lambda part: jnp.cumsum(part, 1) - part, each)
-        return self.score(self.read(None, events, overview)[1], above, candidates)
+        return self.score(self.read(None, events, overview)[1], self.pick.above(picked), candidates)
 
     def read(self, past: Any, events: Events, overview: Array) -> tuple[Any, Scene]:
         remembered, sums = past or (None, None)
@@ -211,19 +207,12 @@ class Network(nn.Module):
         sums = self.context_sums.read(sums, events)
         return (remembered, sums[-1]), Scene(state, recall.ledger, sums)
 
-    def above(self, position: Array, picked: Candidates) -> Above:
-        """What a pick adds to the `Above` of those after it."""
-        keys = self.picks.keys(picked)
-        vector = nn.relu(self.pick(keys) + self.pick_position(position)) if self.picks.count > 1 else keys
-        return Above(jnp.ones_like(position), keys, vector / self.picks.count**0.5)
-
     def score(self, scene: Scene, above: Above, candidates: Candidates) -> Scores:
-        rows = candidate_rows(self.picks, scene.ledger, above, candidates)
-        outputs, _ = self.scorer(scene.state, above, candidates.ids, rows)
+        outputs, _ = self.scorer(scene.state, scene.ledger, above, candidates)
         scores = Scores(outputs[..., 0], outputs[..., 1:], self.value(scene.state)[:, 0])
         if scene.sums is not None:
             by_sums = self.context_sums.score(scene.sums, candidates)
-            scores = jax.tree.map(lambda own, other: own + self.memory_share * other, by_sums, scores)
+            scores = jax.tree.map(jnp.add, by_sums, scores)
         return scores._replace(logits=jnp.where(candidates.available, scores.logits, UNAVAILABLE_LOGIT))
 
 
@@ -296,15 +285,10 @@ def _offer(picks: Picks, normalisers: dict[str, Normaliser], seen: Observation) 
 
 
 def _events(picks: Picks, before: Offer, offer: Offer, seen: Observation) -> Events:
-    keys = picks.keys(picks.picked(before.catalogue, jnp.asarray(seen.last_action)))
-    responses = picks.responses(jnp.asarray(seen.last_context))
-    return Events(offer.shared, jnp.asarray(seen.step), before.shared, keys, responses, offer.last_reward)
+    last = Last.of(picks, seen, before.shared, before.catalogue, offer.last_reward)
+    return Events.of(picks, offer.shared, seen.step, last)
 
 
 def _at(table: Array, taken: Array) -> Array:
     """From [N, d, C, ...] to [N, d, ...]."""
     return table[*jnp.indices(taken.shape, sparse=True), taken]
-
-
-def _with_axis(tree: Any, axis: int | tuple[int, ...] = 0) -> Any:
-    return jax.tree.map(lambda part: jnp.expand_dims(part, axis), tree)

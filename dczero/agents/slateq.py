@@ -24,10 +24,11 @@ from dczero.agents.default.replay import Steps
 from dczero.agents.default.statistics import Statistics
 from dczero.core.agent import Choice
 from dczero.nets.candidates import Candidates, Picks
+from dczero.nets.layers import with_axes
 from dczero.nets.memory import Events, Memory
 from dczero.nets.picking import Scored, action_probs, pick_action
 from dczero.nets.scans import fade_back
-from dczero.nets.scorer import Above, Mlp, Scorer, candidate_rows
+from dczero.nets.scorer import Above, Mlp, Scorer
 from envs.dcmdp import Observation, Spec
 from envs.errors import InputError
 
@@ -59,8 +60,7 @@ class ChoiceNetwork(nn.Module):
         past, recall = self.memory(past, events)
         state = self.trunk(jnp.column_stack([recall.state, overview / 2]))
         items = jax.tree.map(lambda part: part[:, None], items)
-        rows = candidate_rows(self.picks, recall.ledger, None, items)
-        outputs, _ = self.scorer(state, None, items.ids, rows)
+        outputs, _ = self.scorer(state, recall.ledger, None, items)
         logits, advantage = jnp.unstack(outputs[:, 0], axis=-1)
         return past, Items(logits, advantage, self.value(state)[:, 0])
 
@@ -83,14 +83,9 @@ class SlateQ(DefaultAgent):
         manner = Manner(player=jnp.int32(WARM), warmth=warmth, boldness=-jnp.ones(()))
         offer = statistics.normalised(perception.read_offer(picks, observation, None, None))
         last = perception.last_step(picks, statistics, memory.offer, observation)
-        shared, step, last, overview, catalogue = jax.tree.map(
-            lambda part: jnp.asarray(part)[None],
-            (offer.shared, observation.step, last, offer.overview, offer.candidates),
-        )
+        given = Events.of(picks, offer.shared, observation.step, last), offer.overview, offer.candidates
         network = self._network(picks, statistics).bind(weights.networks["network"])
-        past, items = network.read(
-            memory.past, perception.events(picks, shared, step, last), overview, catalogue
-        )
+        past, items = network.read(memory.past, *with_axes(given))
         appeal = jnp.exp(jnp.minimum(items.logits[0], LARGEST_LOGIT))
         # A slate's Q is the ratio of the sums of these two, with a 1 for choosing nothing.
         terms = jnp.column_stack([appeal * items.advantage[0], appeal])
@@ -116,7 +111,6 @@ class SlateQ(DefaultAgent):
         picks: Picks,
         statistics: Statistics,
         weights: Any,
-        mean_weights: Any,
         recent: Measures,
         steps: Steps,
     ) -> tuple[Array, Measures]:
@@ -124,7 +118,7 @@ class SlateQ(DefaultAgent):
         network = self._network(picks, statistics)
         inputs = perception.replayed_events(picks, steps), steps.offer.overview, None, steps.picked
         items = network.apply(weights, *inputs)
-        target = network.apply(mean_weights, *inputs)
+        target = jax.lax.stop_gradient(items)
 
         is_chosen = steps.context != statistics.responses.argmax()
         shares = is_chosen / jnp.maximum(is_chosen.sum(1, keepdims=True), 1)
@@ -142,9 +136,14 @@ class SlateQ(DefaultAgent):
         error = jnp.where(is_known, steps.reward + discount * jnp.roll(value, -1) - value - luck, 0)
         error = fade_back(TD_LAMBDA * discount * steps.follows, error)
 
-        luck_change = jnp.sum((shares - chances) * (items.advantage - target.advantage), 1)
-        errors = losses.Errors(error, error, is_known, root, jnp.sqrt(recent["square_error"]))
-        loss = choice_loss + self.critic_loss(luck_change, root * (items.value - target.value), errors)
+        errors = losses.Errors(
+            advantage=error - jnp.sum((shares - chances) * (items.advantage - target.advantage), 1),
+            value=error - root * (items.value - target.value),
+            is_known=is_known,
+            root=root,
+            usual=jnp.sqrt(recent["square_error"]),
+        )
+        loss = choice_loss + self.critic_loss(errors)
         gap = jnp.clip(jnp.std(chances * target.advantage, 1), *losses.GAP_RANGE)
         measures = {name: jnp.zeros_like(loss) for name in recent}
         return loss, measures | {"model_loss": choice_loss, "square_error": error**2, "log_gap": jnp.log(gap)}

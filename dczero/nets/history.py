@@ -8,9 +8,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from dczero.nets.candidates import Picks
-from dczero.nets.memory import Events, Memory
+from dczero.nets.layers import with_axes
+from dczero.nets.memory import Events, Last, Memory
 from dczero.nets.normalisation import symlog
-from dczero.nets.scorer import candidate_rows
+from dczero.nets.scorer import ledger_rows
 from envs.dcmdp import Observation, Spec
 
 
@@ -31,7 +32,7 @@ class History:
 
     def init(self, key: Array, observation: Observation) -> Any:
         """The first weights."""
-        events = _one_step(self._events(observation, observation))
+        events = with_axes(self._events(observation, observation))
         return Memory(self.spec, self.width).init(key, None, events)["params"]
 
     def empty(self, observation: Observation) -> tuple[Any, Observation]:
@@ -45,7 +46,7 @@ class History:
     def step(self, weights: Any, before: Any, observation: Observation) -> tuple[Any, Recalled]:
         """What is remembered after one more observation, and its recall."""
         past, earlier = before
-        past, recall = self._read(weights, past, _one_step(earlier), _one_step(observation))
+        past, recall = self._read(weights, past, with_axes(earlier), with_axes(observation))
         return (past, observation), jax.tree.map(lambda part: part[0], recall)
 
     def scan(self, weights: Any, observations: Observation) -> Recalled:
@@ -59,25 +60,16 @@ class History:
         if self.spec.controls:
             return past, Recalled(recall.state, jnp.zeros((len(recall.state), self.spec.num_actions, 0)))
         catalogue = jax.tree.map(lambda part: part[:, None], jax.vmap(self._catalogue)(seen))
-        rows = candidate_rows(Picks.of(self.spec, seen), recall.ledger, None, catalogue)
+        recalled = ledger_rows(Picks.of(self.spec, seen), recall.ledger, catalogue)
+        rows = jnp.concatenate([catalogue.features, recalled], -1)
         return past, Recalled(recall.state, rows[:, 0])
 
     def _events(self, earlier: Observation, seen: Observation) -> Events:
         picks = Picks.of(self.spec, seen)
-        picked = picks.picked(self._catalogue(earlier), jnp.asarray(seen.last_action))
-        return Events(
-            shared=symlog(seen.shared),
-            step=jnp.asarray(seen.step),
-            last_shared=symlog(earlier.shared),
-            last_keys=picks.keys(picked),
-            last_context=picks.responses(jnp.asarray(seen.last_context)),
-            last_reward=symlog(jnp.asarray(seen.last_reward)),
-        )
+        reward = jnp.asarray(seen.last_reward)
+        last = Last.of(picks, seen, symlog(earlier.shared), self._catalogue(earlier), reward)
+        return Events.of(picks, symlog(seen.shared), seen.step, last)
 
     def _catalogue(self, seen: Observation) -> Any:
         catalogue = Picks.of(self.spec, seen).catalogue(seen)
         return catalogue and catalogue._replace(features=symlog(catalogue.features))
-
-
-def _one_step(tree: Any) -> Any:
-    return jax.tree.map(lambda part: jnp.asarray(part)[None], tree)

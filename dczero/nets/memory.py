@@ -13,8 +13,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from dczero.nets.candidates import Candidates, Picks
+from dczero.nets.layers import Gate
 from dczero.nets.normalisation import symlog
-from envs.dcmdp import Spec
+from envs.dcmdp import Observation, Spec
 
 DECAYS = np.array([0.0, 0.5, 0.8, 0.95, 1.0], np.float32)
 WINDOW = 256  # steps that attention reaches back; the sums reach further
@@ -22,10 +24,30 @@ HEADS = 4
 HEAD_WIDTH = 8
 SUM_WIDTH = 8
 STEP_CODE_WIDTH = 32
-POSITION_GAIN = 10.0  # a position's logit has further to go than other weights
+POSITION_GAIN = 20.0  # a position's logit has further to go than other weights
 ATTENDED_GAIN = 4.0  # makes a mean under attention about as large as a sum
 LARGEST_WHOLE_LEDGER = 256  # numbers; of more, the state shows only the totals
+OBSERVATION_LENGTH = 7.0  # in the state, where it then weighs about as much as its token
+STATE_GATE = 0.3  # the first factors on what is recalled
+TOTALS_GATE = 0.05
 _MASKED = -1e9
+
+
+class Last(NamedTuple):
+    """The step before one, normalised."""
+
+    shared: Array  # [D]
+    picked: Candidates  # [d]
+    context: Array  # [d]
+    reward: Array  # []
+
+    @classmethod
+    def of(
+        cls, picks: Picks, seen: Observation, shared: Array, catalogue: Candidates | None, reward: Array
+    ) -> "Last":
+        """From what was `seen` after it. The action there need not be the one that the agent chose."""
+        picked = picks.picked(catalogue, jnp.asarray(seen.last_action))
+        return cls(shared, picked, picks.responses(jnp.asarray(seen.last_context)), reward)
 
 
 class Events(NamedTuple):
@@ -37,6 +59,11 @@ class Events(NamedTuple):
     last_keys: Array  # [N, d, Q], of what was picked
     last_context: Array  # [N, d]
     last_reward: Array  # [N]
+
+    @classmethod
+    def of(cls, picks: Picks, shared: Array, step: Array, last: Last) -> "Events":
+        keys = picks.keys(last.picked)
+        return cls(shared, jnp.asarray(step), last.shared, keys, last.context, symlog(last.reward))
 
 
 class Recall(NamedTuple):
@@ -93,7 +120,13 @@ class Memory(nn.Module):
 
         past, state, ledger = self.read(past, tokens, entries, events.step)
         totals = ledger.reshape(count, -1) if ledger[0].size <= LARGEST_WHOLE_LEDGER else ledger.sum(1)
-        return past, Recall(jnp.column_stack([tokens, state, symlog(totals) / 2]), ledger)
+        known = [
+            OBSERVATION_LENGTH * events.shared / max(events.shared.shape[1], 3) ** 0.5,
+            tokens,
+            Gate(STATE_GATE, name="state_gate")(state),
+            Gate(TOTALS_GATE, name="totals_gate")(symlog(totals)),
+        ]
+        return past, Recall(jnp.column_stack(known), ledger)
 
     def read(self, past: Any, tokens: Array, entries: Array, step: Array) -> tuple[Any, Array, Array]:
         """The new past, a state, [N, any], and a ledger, [N, Q, any].

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 LARGEST_INPUT = 5.0  # after normalisation; only a value that was never seen before reaches it
-LEAST_PAID_SHARE = 0.01  # a rarer reward is a treasure, and does not shrink the unit further
+SETTLING_STEPS = 3000  # paid ones, after which the unit hardly moves, since values are learnt in it
 _GAIN = 1.5  # gives normal noise a deviation of about 0.7
 _HUGE = 1e15  # whose square is still finite
 
@@ -66,27 +66,22 @@ class Normaliser(NamedTuple):
 
 
 class RewardUnit(NamedTuple):
-    """The geometric mean of the sizes of the rewards that are not 0, which a jackpot or a fine hardly moves.
-
-    It shrinks with the root of the share of steps that are paid. One step's part in a rare reward would
-    otherwise drown in the jitter of a network's outputs.
-    """
+    """The geometric mean of the sizes of the rewards that are not 0, which a jackpot or a fine hardly moves."""
 
     log_size: Array
     paid_steps: Array
-    steps: Array
 
     @classmethod
     def start(cls) -> "RewardUnit":
-        return cls(*jnp.zeros(3))
+        return cls(*jnp.zeros(2))
 
     @property
     def size(self) -> Array:
-        paid_share = jnp.where(self.paid_steps > 0, self.paid_steps / jnp.maximum(self.steps, 1), 1)
-        return jnp.exp(self.log_size) * jnp.sqrt(jnp.maximum(paid_share, LEAST_PAID_SHARE))
+        return jnp.exp(self.log_size)
 
     def updated(self, rewards: Array, valid: Array) -> "RewardUnit":
         is_paid = valid & (rewards != 0)
         paid_steps = self.paid_steps + is_paid.sum()
-        rise = jnp.sum(jnp.log(jnp.abs(rewards)) - self.log_size, where=is_paid) / jnp.maximum(paid_steps, 1)
-        return RewardUnit(self.log_size + rise, paid_steps, self.steps + valid.sum())
+        inertia = jnp.maximum(paid_steps + self.paid_steps**2 / SETTLING_STEPS, 1)
+        rise = jnp.sum(jnp.log(jnp.abs(rewards)) - self.log_size, where=is_paid) / inertia
+        return RewardUnit(self.log_size + rise, paid_steps)

@@ -23,6 +23,13 @@ class Drawn(NamedTuple):
     chances: Array  # [d, C]
     taken: Array  # [d], a place among the C
 
+    @classmethod
+    def of_probs(cls, picks: Picks, probs: Array, action: Array) -> "Drawn":
+        """Of N steps without a continuous control, from their `Choice`s. It undoes `action_probs`."""
+        chances = probs.reshape(len(action), picks.count, -1)
+        every = jnp.broadcast_to(jnp.arange(chances.shape[-1]), chances.shape)
+        return cls(every, chances, action.reshape(len(action), picks.count).astype(int))
+
 
 class Scored(NamedTuple):
     logits: Array  # [C], by which a candidate is drawn in training; an evaluation takes the highest

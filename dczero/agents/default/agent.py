@@ -8,7 +8,6 @@ import copy
 import functools
 from typing import Any, NamedTuple
 
-import chex
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -28,6 +27,7 @@ from dczero.core.agent import Agent, Choice
 from dczero.core.templates import is_zero
 from dczero.core.trajectory import Trajectory, blank_episodes
 from dczero.nets.candidates import Candidates, Picks
+from dczero.nets.layers import with_axes
 from dczero.nets.memory import Events, GruMemory, LastStep, Memory
 from dczero.nets.picking import Drawn, Scored, action_probs, draw_from, pick_action
 from dczero.nets.scorer import Above
@@ -36,10 +36,10 @@ from envs.dcmdp import Observation, Spec
 MEMORIES = {"gru_muzero": GruMemory, "muzero": LastStep}
 CRITIC_WEIGHT = 0.1  # more than about 0.3 spoils the memory that the model shares
 LEAST_TRUST = 0.1
-CALIBRATED_SHARE = 0.2  # of the steps so far, the latest, on which the trust rests
-# An episode draws its temperature between these two, in usual gaps between the best two candidates.
-COOLEST = 0.1
-HOTTEST = 6.0
+CALIBRATED_SHARE = 0.4  # of the steps so far, the latest, on which the trust rests
+# An episode draws its temperature between these two, in usual gaps from the best candidate to another.
+COOLEST = 0.15
+HOTTEST = 5.0
 HOT_STEPS = 1000  # at first the gap counts as larger by one unit, which has halved after so many steps
 BONUS_HEAT = 0.15  # of the largest bonus, so that a bold episode still has contrast
 
@@ -49,7 +49,7 @@ class Weights(NamedTuple):
 
     networks: dict[str, Any]  # by part; each is a running mean of the weights that learn
     statistics: Statistics
-    gap: Array  # the usual one between the best two candidates
+    gap: Array  # the usual one from the best candidate to another
     calibration: Array  # [2], sums over new episodes: of advantage times outcome, and of advantage²
     error_floor: Array  # of the ensemble
     finds: Finds
@@ -119,9 +119,9 @@ class DefaultAgent(Agent):
         scores = q + bonus
         return (scores - scores.max()) / (temperature + BONUS_HEAT * bonus.max())
 
-    def critic_loss(self, advantage_change: Array, value_change: Array, errors: Errors) -> Array:
-        """Of each pick. The changes are from the running mean of the weights, whose `errors` those are."""
-        return CRITIC_WEIGHT * losses.huber_critic_loss(advantage_change, value_change, errors)
+    def critic_loss(self, errors: Errors) -> Array:
+        """Of each pick, from the critic's errors. Gradients flow through those to its predictions."""
+        return CRITIC_WEIGHT * losses.huber_critic_loss(errors)
 
     def act(
         self, weights: Weights, memory: Remembered, observation: Observation, key: Array, explore: Array
@@ -137,11 +137,11 @@ class DefaultAgent(Agent):
         offer = weights.statistics.normalised(perception.read_offer(picks, observation, self.fit, known))
         last = perception.last_step(picks, weights.statistics, memory.offer, observation)
         network = self._network(picks, weights.statistics).bind(weights.networks["network"])
-        events = perception.events(picks, *_with_axes((offer.shared, step, last), 1))
+        events = with_axes(Events.of(picks, offer.shared, step, last))
         past, scene = network.read(memory.past, events, offer.overview[None])
 
         def score(above: Above, candidates: Candidates) -> Scored:
-            predicted = network.predict(scene, *_with_axes((above, candidates), 2))
+            predicted = network.predict(scene, *with_axes((above, candidates), 2))
             is_last = above.position == picks.count - 1
             outlook = Outlook.of(self.spec, self.discount, weights.statistics, step[None], is_last[None])
             q = values(predicted, outlook, candidates.available, weights.trust).q[0, 0]
@@ -151,7 +151,7 @@ class DefaultAgent(Agent):
 
         is_drawn = is_softmax(manner.player)
         action, drawn, found = pick_action(
-            picks, offer.candidates, observation.available, score, network.above, pick_key, is_drawn
+            picks, offer.candidates, observation.available, score, network.pick, pick_key, is_drawn
         )
         plan = memory.plan
         if self._has_rivals:
@@ -260,7 +260,7 @@ class DefaultAgent(Agent):
 
         def past_after_a_step() -> Any:
             last = perception.last_step(picks, statistics, offer, observation)
-            events = perception.events(picks, *_with_axes((offer.shared, jnp.int32(0), last), 1))
+            events = with_axes(Events.of(picks, offer.shared, jnp.int32(0), last))
             return self._network(picks, statistics).bind(weights.networks["network"]).memory(None, events)[0]
 
         past = jax.tree.map(jnp.zeros_like, jax.eval_shape(past_after_a_step))
@@ -284,7 +284,7 @@ class DefaultAgent(Agent):
         """For exploring each candidate, and the uncertainty in it."""
         if not (ensemble := self._ensemble(picks)):
             return jnp.zeros(candidates.ids.shape), jnp.zeros(candidates.ids.shape)
-        given = events.shared, events.step, _with_axes(candidates, 2), weights.error_floor
+        given = events.shared, events.step, with_axes(candidates, 2), weights.error_floor
         uncertainty: Uncertainty = ensemble.bind(weights.networks["ensemble"])(*given)
         bonus = self.config.agent.optimism * exploration.bonus(
             uncertainty, self.spec.horizon, manner.boldness
@@ -363,7 +363,3 @@ def _judged(weights: Weights, episodes: Trajectory, earlier: Array, lanes: int) 
     return weights._replace(
         contest=contest, finds=weights.finds.updated(met, returns, is_bold, earlier, lanes)
     )
-
-
-def _with_axes(tree: chex.ArrayTree, count: int) -> Any:
-    return jax.tree.map(lambda part: jnp.expand_dims(part, range(count)), tree)

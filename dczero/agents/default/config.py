@@ -23,7 +23,7 @@ class ForecastConfig(Section):
     rescale: bool = True
     """Whether inputs and rewards are normalised by measures of the data."""
     lanes: int = Field(default=1, ge=1, le=65_536)
-    """Minibatches of about 512 replayed steps in an update. With n times the lanes, `actor.episodes` and
+    """Minibatches of about 256 replayed steps in an update. With n times the lanes, `actor.episodes` and
     `steps`, a run makes the same number of updates. It must divide `actor.episodes`."""
     replay_megabytes: float = Field(default=16.0, gt=0, le=1e6)
     """The size of the replay. It holds at most 128 episodes in a megabyte, and at least eight iterations."""

@@ -86,9 +86,7 @@ class Ensemble(nn.Module):
         return codes / jnp.linalg.norm(codes, axis=-1, keepdims=True)
 
 
-def ensemble_loss(
-    ensemble: Ensemble, weights: Any, mean_weights: Any, recent: Measures, steps: Steps
-) -> tuple[Array, Measures]:
+def ensemble_loss(ensemble: Ensemble, weights: Any, recent: Measures, steps: Steps) -> tuple[Array, Measures]:
     """Of each step, and the logarithm of the members' mean square at its picks."""
     given = steps.offer.shared, steps.step, steps.offer.candidates, error_floor(recent)
     uncertainty: Uncertainty = ensemble.apply(weights, *given)  # type: ignore[assignment]

@@ -19,61 +19,69 @@ from dczero.agents.default.replay import Steps, kept_candidates
 from dczero.agents.default.statistics import Statistics
 from dczero.nets.scans import fade_back
 
-ADVANTAGE_LAMBDA = 0.85
-VALUE_LAMBDA = 0.9
+# Long traces add noise, which more data can bear. So 1 - λ is the root of this over the steps so far.
+TRACE_STEPS = 250.0
+LAMBDA_RANGE = 0.8, 0.95
 LARGEST_REWARD_ERROR = 10.0  # beyond it the loss is linear
 LARGEST_CRITIC_ERROR = 5.0  # likewise, in units of the usual error
 GREEDY_CONTRAST = 0.1  # lets an action that was certain teach its advantage over the best
 GAP_RANGE = 1e-3, 10.0
-CLOSE = 2.0  # a regret of so many usual errors halves a trace
+CLOSE = 4.0  # a regret of so many usual errors halves a trace
 LARGEST_RISE = 100.0  # of one square error over the usual, which a jackpot should not set
 # The last two give the slope of the returns on the advantages.
 FIRST_MEASURES = {"model_loss": 0.0, "square_error": 1.0, "log_gap": -1.2, "product": 0.0, "square": 0.0}
 
 
 class Errors(NamedTuple):
-    """Of the running mean of the weights, in the return after each pick. All are [N, d]."""
+    """The λ-return after each pick, less its prediction. All are [N, d].
 
-    advantage: Array  # by a λ-return
-    value: Array  # by another
+    The first two are equal. They differ in which of the critic's outputs their gradient moves.
+    """
+
+    advantage: Array
+    value: Array
     is_known: Array  # whether the row has what follows the pick
     root: Array  # of the number of steps in that return
-    usual: Array  # [], the root mean square of the first in recent updates
+    usual: Array  # [], the root mean square of the errors in recent updates
 
 
 def network_loss(
     network: Network,
-    critic_loss: Callable[[Array, Array, Errors], Array],
+    critic_loss: Callable[[Errors], Array],
     statistics: Statistics,
     discount: float,
     trust: Array,
     weights: Any,
-    mean_weights: Any,
     recent: Measures,
     steps: Steps,
 ) -> tuple[Array, Measures]:
-    """Of each step, with the measures of `FIRST_MEASURES`. The running mean of the weights gives targets."""
+    """Of each step, with the measures of `FIRST_MEASURES`."""
     picks = network.picks
     inputs = replayed_events(picks, steps), steps.offer.overview, steps.offer.candidates, steps.picked
     predicted: Predicted = network.apply(weights, *inputs)  # type: ignore[assignment]
-    target: Predicted = network.apply(mean_weights, *inputs)  # type: ignore[assignment]
+    target = jax.lax.stop_gradient(predicted)
 
     is_last = jnp.arange(picks.count) == picks.count - 1
     outlook = Outlook.of(picks.spec, discount, statistics, steps.step, is_last)
     trusted = values(target, outlook, steps.offer.candidates.available, trust)
-    errors = lambda_errors(target, trusted, steps, outlook, statistics, recent)
+    error, is_known = lambda_error(target, trusted, steps, outlook, statistics, recent)
     centre = functools.partial(centred, steps, target.logits, trusted.q)
-    advantage_change = centre(predicted.advantage - target.advantage)
-    value_change = outlook.root * (predicted.value - target.value)
+    errors = Errors(
+        advantage=error - centre(predicted.advantage - target.advantage),
+        value=error - outlook.root * (predicted.value - target.value),
+        is_known=is_known,
+        root=outlook.root,
+        usual=jnp.sqrt(recent["square_error"]),
+    )
     of_model = model_loss(predicted, steps, outlook)
-    loss = of_model + critic_loss(advantage_change, value_change, errors)
+    loss = of_model + critic_loss(errors)
 
-    advantage = jnp.where(errors.is_known, centre(target.advantage), 0)
+    advantage = jnp.where(is_known, centre(target.advantage), 0)
     measures = {
         "model_loss": of_model,
-        "square_error": jnp.minimum(errors.advantage**2, LARGEST_RISE * recent["square_error"] + 1),
+        "square_error": jnp.minimum(error**2, LARGEST_RISE * recent["square_error"] + 1),
         "log_gap": _log_gaps(trusted.q, kept_candidates(picks)[1], recent["log_gap"]),
-        "product": advantage * (advantage + errors.advantage),
+        "product": advantage * (advantage + error),
         "square": advantage**2,
     }
     return loss.mean(1), {name: each.mean(1) for name, each in measures.items()}
@@ -85,26 +93,31 @@ def happened(steps: Steps, table: Array) -> Array:
 
 
 def model_loss(predicted: Predicted, steps: Steps, outlook: Outlook) -> Array:
-    """Plain supervised losses, [N, d]. After each pick, the parts so far predict the step's reward."""
+    """Plain supervised losses, [N, d]. A pick's part is what it adds to the step's expected reward.
+
+    A pick can take a click from those above it, so its target keeps their luck. It drops the others'.
+    """
     response = -happened(steps, jax.nn.log_softmax(predicted.logits))
     has_ended = (steps.terminated[:, None] & outlook.may_end).astype(float)
     ending = optax.sigmoid_binary_cross_entropy(happened(steps, predicted.ending), has_ended)
     parts = happened(steps, predicted.reward)
-    earlier = jax.lax.stop_gradient(jnp.cumsum(jnp.sinh(parts), 1) - jnp.sinh(parts))
+    luck = _reward_luck(predicted, steps)
+    luck_below = luck.sum(1, keepdims=True) - jnp.cumsum(luck, 1)
+    others = jax.lax.stop_gradient(_sum_above(jnp.sinh(parts) - luck) + luck_below)
     # Dividing by the slope of sinh keeps the loss least at the mean reward, whatever its size.
-    error = (earlier + jnp.sinh(parts) - steps.reward[:, None]) / jax.lax.stop_gradient(jnp.cosh(parts))
+    error = (others + jnp.sinh(parts) - steps.reward[:, None]) / jax.lax.stop_gradient(jnp.cosh(parts))
     ending = jnp.where(outlook.may_end & (outlook.discount > 0), ending, 0)
     return response + ending + optax.huber_loss(error, delta=LARGEST_REWARD_ERROR)
 
 
-def huber_critic_loss(advantage_change: Array, value_change: Array, errors: Errors) -> Array:
-    """[N, d]. The changes are from the running mean of the weights, and should make up its `errors`."""
+def huber_critic_loss(errors: Errors) -> Array:
+    """[N, d], in units of the usual error, so that its weight beside the model's loss suits any task."""
     size = errors.usual + 0.05
 
     def loss(miss: Array) -> Array:
         return optax.huber_loss(miss, delta=LARGEST_CRITIC_ERROR * size + 1) / size
 
-    total = loss(advantage_change - errors.advantage) + loss(value_change - errors.value) / errors.root
+    total = loss(errors.advantage) + loss(errors.value) / errors.root
     return jnp.where(errors.is_known, total, 0)
 
 
@@ -119,15 +132,15 @@ def centred(steps: Steps, logits: Array, q: Array, table: Array) -> Array:
     return happened(steps, table) - expected
 
 
-def lambda_errors(
+def lambda_error(
     predicted: Predicted,
     trusted: Values,
     steps: Steps,
     outlook: Outlook,
     statistics: Statistics,
     recent: Measures,
-) -> Errors:
-    """Q(λ), for the policy that always takes the best candidate by the `trusted` values.
+) -> tuple[Array, Array]:
+    """Q(λ)'s error, [N, d], for the policy that takes the best `trusted` value; and whether it is known.
 
     A response or an ending counts by what the model expects, which takes its luck out. The picks of a step
     are steps of their own, with a λ of 1.
@@ -149,23 +162,33 @@ def lambda_errors(
     def following(table: Array) -> Array:
         return jnp.roll(table, -1)  # over the picks of all steps in a row
 
-    def error(td_lambda: Array) -> Array:
-        carried = jnp.where(is_last, td_lambda * closeness[:, None], 1)
-        own = jnp.where(is_known, following(best) - later + carried * following(surprise), 0)
-        decays = jnp.where(is_known, carried * following(outlook.discount), 0)
-        target = later + fade_back(decays.ravel(), own.ravel()).reshape(later.shape)
-        return jnp.where(is_known, jnp.clip(target, 2 * low - high, 2 * high - low) - wholly_trusted, 0)
+    td_lambda = jnp.clip(1 - jnp.sqrt(TRACE_STEPS / statistics.steps), *LAMBDA_RANGE)
+    carried = jnp.where(is_last, td_lambda * closeness[:, None], 1)
+    own = jnp.where(is_known, following(best) - later + carried * following(surprise), 0)
+    decays = jnp.where(is_known, carried * following(outlook.discount), 0)
+    target = later + fade_back(decays.ravel(), own.ravel()).reshape(later.shape)
+    # The surprise took out the luck of the picks above, on which this one has a bearing.
+    target += jnp.where(is_last, 0, _sum_above(_reward_luck(predicted, steps)))
+    error = jnp.clip(target, 2 * low - high, 2 * high - low) - wholly_trusted
+    return jnp.where(is_known, error, 0), is_known
 
-    of_advantage, of_value = jax.vmap(error)(jnp.array([ADVANTAGE_LAMBDA, VALUE_LAMBDA]))
-    return Errors(of_advantage, of_value, is_known, outlook.root, usual_error)
+
+def _reward_luck(predicted: Predicted, steps: Steps) -> Array:
+    """What each pick's response added to its expected part of the reward, [N, d]."""
+    rewards = jnp.sinh(predicted.reward)
+    return happened(steps, rewards - jnp.sum(jax.nn.softmax(predicted.logits) * rewards, -1, keepdims=True))
+
+
+def _sum_above(each: Array) -> Array:
+    return jnp.cumsum(each, 1) - each
 
 
 def _log_gaps(q: Array, spread: int, otherwise: Array) -> Array:
-    """From the best candidate to the next among the last `spread`, [N, d], if there is one."""
-    best = q.max(-1, keepdims=True)
-    others = q[..., -spread:]
-    second = jnp.where(others < best, others, UNAVAILABLE).max(-1)
-    return jnp.where(second > UNAVAILABLE, jnp.log(jnp.clip(best[..., 0] - second, *GAP_RANGE)), otherwise)
+    """The mean log of the gaps from the best candidate to the last `spread`, [N, d], if there are any."""
+    gaps = q.max(-1, keepdims=True) - q[..., -spread:]
+    is_other = (gaps > 0) & (q[..., -spread:] > UNAVAILABLE)
+    mean = jnp.mean(jnp.log(jnp.clip(gaps, *GAP_RANGE)), -1, where=is_other)
+    return jnp.where(is_other.any(-1), mean, otherwise)
 
 
 def _marks(steps: Steps, contexts: int) -> Array:

@@ -18,7 +18,7 @@ from dczero.core.trajectory import discounted_steps
 from dczero.nets.candidates import Candidates, Picks
 from dczero.nets.memory import Events, Memory
 from dczero.nets.normalisation import symlog
-from dczero.nets.scorer import Above, Embedding, Mlp, Scorer, candidate_rows
+from dczero.nets.scorer import Above, Mlp, PickEncoder, Scorer
 from envs.dcmdp import Spec
 
 UNAVAILABLE = -1e30
@@ -58,17 +58,13 @@ class Network(nn.Module):
         self.critic_trunk = Mlp((4 * width, 2 * width))
         self.critic = Scorer(self.picks, width, contexts)
         self.value = nn.Dense(1, kernel_init=nn.initializers.zeros)
-        self.pick = nn.Dense(width)
-        self.pick_position = Embedding(self.picks.count, width, 0.2)
+        self.pick = PickEncoder(self.picks, width)
 
     def __call__(
         self, events: Events, overview: Array, candidates: Candidates, picked: Candidates
     ) -> Predicted:
         """Of whole episodes in a row, in which those `candidates`, [N, d], were `picked`."""
-        positions = jnp.broadcast_to(jnp.arange(self.picks.count), picked.ids.shape)
-        each = self.above(positions, picked)
-        above = jax.tree.map(lambda part: jnp.cumsum(part, 1) - part, each)
-        return self.predict(self.read(None, events, overview)[1], above, candidates)
+        return self.predict(self.read(None, events, overview)[1], self.pick.above(picked), candidates)
 
     def read(self, past: object, events: Events, overview: Array) -> tuple[object, Scene]:
         past, recall = self.memory(past, events)
@@ -76,22 +72,13 @@ class Network(nn.Module):
         known = jnp.column_stack([recall.state, overview / 2, 2 / left])
         return past, Scene(self.model_trunk(known), self.critic_trunk(known), recall.ledger)
 
-    def above(self, position: Array, picked: Candidates) -> Above:
-        """What a pick adds to the `Above` of those after it."""
-        keys = self.picks.keys(picked)
-        vector = nn.relu(self.pick(keys) + self.pick_position(position)) if self.picks.count > 1 else keys
-        return Above(jnp.ones_like(position), keys, vector / self.picks.count**0.5)
-
     def predict(self, scene: Scene, above: Above, candidates: Candidates) -> Predicted:
-        rows = candidate_rows(self.picks, scene.ledger, above, candidates)
-        if candidates.logits is not None:
-            rows = jnp.concatenate([rows, describe_logits(candidates.logits)], -1)
-        outcomes, _ = self.model(scene.model_state, above, candidates.ids, rows)
+        outcomes, _ = self.model(scene.model_state, scene.ledger, above, candidates)
         logits, reward, ending = jnp.split(outcomes, 3, -1)
         if self.rewards is not None and candidates.logits is not None:
             logits = candidates.logits
             reward = symlog(self.rewards[candidates.ids])
-        advantage, state = self.critic(scene.critic_state, above, candidates.ids, rows)
+        advantage, state = self.critic(scene.critic_state, scene.ledger, above, candidates)
         value = self.value(state)[..., 0]
         return Predicted(
             logits, reward, ending + FIRST_ENDING_LOGIT, _stretched(advantage), _stretched(value)
@@ -140,11 +127,6 @@ def values(predicted: Predicted, outlook: Outlook, available: Array, trust: Arra
     is_best = jax.nn.one_hot(q_of(later).argmax(-1), available.shape[-1])
     later -= jnp.sum(is_best[..., None] * probs * advantage, (-2, -1), keepdims=True)
     return Values(q_of(later), later)
-
-
-def describe_logits(logits: Array) -> Array:
-    """Inputs of a size near 1, from [..., X] to [..., 2 X]."""
-    return jnp.concatenate([2 * jax.nn.softmax(logits), symlog(jax.nn.log_softmax(logits))], -1)
 
 
 def _stretched(output: Array) -> Array:

@@ -15,6 +15,7 @@ from dczero.agents.default.config import DefaultConfig
 from dczero.agents.default.replay import Replay, Steps
 from dczero.core.agent import BATCH_AXIS
 
+LANE_STEPS = 256  # in an update; twice as many cost twice as much, and learn the noise by heart
 FULL_SPEED_UPDATES = 300  # the step size then falls as their root, which needs no length of the run
 RECENT = 0.02  # the share of an update in the running measures
 WARM_UPDATES = 8  # until there were many more, a running mean follows the latest closely
@@ -49,9 +50,8 @@ class Lesson(NamedTuple):
     lanes: int  # the rows of an update are so many times as many, and a seed's devices share them out
 
 
-# From the weights that learn, their running mean, the running measures and a row of N steps: a loss and
-# measures, each [N].
-Loss = Callable[[Any, Any, Measures, Steps], tuple[Array, Measures]]
+# From the weights, the running measures and a row of N steps: a loss and measures, each [N].
+Loss = Callable[[Any, Measures, Steps], tuple[Array, Measures]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,13 +67,13 @@ class Optimiser:
 
     @classmethod
     def of_network(cls, config: DefaultConfig, horizon: int) -> "Optimiser":
-        rows = max(round(512 / horizon), 2)
+        rows = _rows(horizon)
         return cls(
             learning_rate=0.4 * config.optimizer.learning_rate,
             weight_decay=0.05,
-            averaging=0.02,
+            averaging=0.008,
             rows=rows,
-            per_step=4 * config.learner.replay_ratio / (rows * horizon),
+            per_step=2 * config.learner.replay_ratio / (rows * horizon),
             per_root=8 * config.learner.replay_ratio / max(horizon, 20) ** 0.5,
         )
 
@@ -84,7 +84,7 @@ class Optimiser:
             learning_rate=0.6 * config.ensemble.learning_rate,
             weight_decay=0.01,
             averaging=averaging,
-            rows=max(round(256 / horizon), 1),
+            rows=_rows(horizon),
             per_step=config.learner.replay_ratio / 80,
             per_root=4 * config.learner.replay_ratio,
         )
@@ -111,13 +111,7 @@ class Optimiser:
             is_new = (ages >= 0)[:, None] & (jnp.cumsum(batch.step == 0, 1) == 1)
 
             def mean_loss(flat: Array) -> tuple[Array, Measures]:
-                given = (
-                    unflatten(flat),
-                    unflatten(mean),
-                    learner.recent,
-                    batch,
-                )
-                losses, measures = jax.vmap(loss, (None, None, None, 0))(*given)
+                losses, measures = jax.vmap(loss, (None, None, 0))(unflatten(flat), learner.recent, batch)
                 return losses.mean(), measures
 
             gradient, measures = jax.grad(mean_loss, has_aux=True)(learner.weights)
@@ -144,6 +138,10 @@ class Optimiser:
         share = jnp.maximum(self.averaging, WARM_UPDATES / (WARM_UPDATES + adam.count))
         recent = optax.incremental_update(means, learner.recent, RECENT)
         return optax.incremental_update(weights, mean, share), Learner(weights, adam, recent)
+
+
+def _rows(horizon: int) -> int:
+    return max(round(LANE_STEPS / horizon), 1)
 
 
 def _own_share(rows: Array, lanes: int) -> Array:

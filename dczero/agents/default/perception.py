@@ -3,31 +3,21 @@
 Letters: H steps, N steps in a row, d picks, C candidates.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from dczero.agents.default.fit import Fit, fits_pasts
-from dczero.agents.default.network import describe_logits
 from dczero.agents.default.replay import SHORTLIST, Offer, Steps, shortlist
 from dczero.agents.default.statistics import Statistics
 from dczero.core.trajectory import Trajectory
 from dczero.nets.candidates import Candidates, Picks
-from dczero.nets.memory import Events
-from dczero.nets.normalisation import symlog
+from dczero.nets.memory import Events, Last
 from dczero.nets.picking import Drawn
+from dczero.nets.scorer import describe_logits
 from envs.dcmdp import Observation
-
-
-class Last(NamedTuple):
-    """The step before one, normalised."""
-
-    shared: Array  # [D]
-    picked: Candidates  # [d]
-    context: Array  # [d]
-    reward: Array  # []
 
 
 def read_offer(picks: Picks, seen: Observation, fit: Fit | None, fits_past: Any) -> Offer:
@@ -42,20 +32,14 @@ def read_offer(picks: Picks, seen: Observation, fit: Fit | None, fits_past: Any)
 
 
 def last_step(picks: Picks, statistics: Statistics, before: Offer, seen: Observation) -> Last:
-    """The action that was taken need not be the one that the agent chose."""
-    picked = picks.picked(before.candidates, jnp.asarray(seen.last_action))
     reward = seen.last_reward / statistics.reward_unit.size
-    return Last(before.shared, picked, picks.responses(jnp.asarray(seen.last_context)), reward)
-
-
-def events(picks: Picks, shared: Array, step: Array, last: Last) -> Events:
-    """Every array starts with [N]."""
-    return Events(shared, step, last.shared, picks.keys(last.picked), last.context, symlog(last.reward))
+    return Last.of(picks, seen, before.shared, before.candidates, reward)
 
 
 def replayed_events(picks: Picks, steps: Steps) -> Events:
     own = Last(steps.offer.shared, steps.picked, steps.context, steps.reward)
-    return events(picks, steps.offer.shared, steps.step, jax.tree.map(lambda part: jnp.roll(part, 1, 0), own))
+    last = jax.tree.map(lambda part: jnp.roll(part, 1, 0), own)
+    return Events.of(picks, steps.offer.shared, steps.step, last)
 
 
 def stored(
@@ -65,9 +49,7 @@ def stored(
     horizon = len(episode.valid)
     if drawn is None:
         assert episode.probs is not None
-        chances = episode.probs.reshape(horizon, picks.count, -1)
-        every = jnp.broadcast_to(jnp.arange(chances.shape[-1]), chances.shape)
-        drawn = Drawn(every, chances, episode.action.reshape(horizon, picks.count).astype(int))
+        drawn = Drawn.of_probs(picks, episode.probs, episode.action)
 
     def of_step(seen: Observation, past: Any, drawn: Drawn, uniforms: Array) -> tuple[Offer, Array, Array]:
         offer = read_offer(picks, seen, fit, past)

@@ -19,9 +19,9 @@ from jax import Array
 from dczero.agents.default.losses import LARGEST_REWARD_ERROR
 from dczero.agents.default.network import FIRST_ENDING_LOGIT
 from dczero.agents.default.optimiser import Measures
-from dczero.agents.default.perception import Last
 from dczero.agents.default.replay import Offer, Steps
 from dczero.nets.candidates import Candidates, Picks
+from dczero.nets.memory import Last
 from dczero.nets.scans import fade
 from dczero.nets.scorer import Embedding
 
@@ -176,7 +176,7 @@ def myopic_action(outcomes: Outcomes, logits: Array, available: Array) -> Array:
 
 
 def paper_model_loss(
-    model: PaperModel, has_ended: Array, weights: Any, mean_weights: Any, recent: Measures, steps: Steps
+    model: PaperModel, has_ended: Array, weights: Any, recent: Measures, steps: Steps
 ) -> tuple[Array, Measures]:
     """Of each step: the response's, the reward's and the ending's."""
     context = steps.context[:, 0]

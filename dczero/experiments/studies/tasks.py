@@ -16,7 +16,8 @@ from envs.errors import InputError
 from envs.suite import catalogue
 
 FIRST_SEED = 100  # the shipped agents were tuned on seeds below 10
-SEEDS = {"smoke": 2, "laptop": 5, "full": 10}
+SEEDS = {"smoke": 2, "laptop": 3, "full": 10}
+MANY_STEPS = 300_000  # a task with such a budget gets one seed at the size `laptop`
 FULL_TEST = 4  # times the task's own test episodes, at the size `full`
 SUITE_STEPS = 96_000
 _BATCH = 16  # episodes that `default` plays at once
@@ -28,7 +29,6 @@ _SERVED = (
     "env.alpha=0.99",
 )
 _LAST_EARLIER_FORMAT = 3
-_EARLIER_SEEDS = "seeds=[100,101,102]"
 _LABELS = {name: each.label for name, each in CONTENDERS.items()} | {"slateq": "SlateQ"}
 
 
@@ -68,22 +68,18 @@ class TaskTable:
     def study(self, agents: Sequence[str] = (), tasks: Sequence[str] = ()) -> Study:
         """Of the agents and the tasks that are named, or else of the table's own.
 
-        A folder of an earlier release holds another `default`, so it gets only the cells that are named, and
-        those with its own seeds.
+        A folder of an earlier release holds another `default`, so it gets only the cells that are named.
         """
         own = {entrant.name: entrant for entrant in self.entrants}
         entrants = [own.get(text) or Entrant.of_agent(text) for text in agents] or self.entrants
 
         def cells(folder: StudyFolder) -> list[RunCell]:
-            is_earlier = _is_of_an_earlier_release(folder)
-            if is_earlier and not (agents or tasks):
+            if _is_of_an_earlier_release(folder) and not (agents or tasks):
                 return []
             plans = {}
             for task in tasks or self.tasks:
                 for entrant in entrants:
                     plan = self.plan(task, entrant, folder.size)
-                    if is_earlier and folder.size == "laptop":
-                        plan = plan.with_overrides(_EARLIER_SEEDS)
                     if entrant.tasks is None or plan.setting in entrant.tasks:
                         plans[plan.name] = plan
             if not plans:
@@ -113,7 +109,7 @@ def _suite_plan(name: str, entrant: Entrant, size: str) -> RunPlan:
         f"evaluation.episodes={monitored}",
     )
     settings = (*_SERVED, f"env.options.dynamics={task.name}") if entrant.through_gymnasium else task.settings
-    arguments = "default", *settings, _seeds(size), *budget, *entrant.overrides
+    arguments = "default", *settings, _seeds(SEEDS[size]), *budget, *entrant.overrides
     if size == "smoke":
         # Only MovieLens has long episodes, and the horizon of some other tasks cannot be set.
         tiny = SIZES["smoke"].overrides
@@ -129,7 +125,8 @@ def _outside_plan(name: str, entrant: Entrant, size: str) -> RunPlan:
     task = outside_tasks.find_task(name)
     episodes = {"smoke": 16, "laptop": task.test_episodes, "full": FULL_TEST * task.test_episodes}[size]
     budget = f"steps={task.steps}", f"evaluation.every={task.steps // 10}", "evaluation.episodes=32"
-    arguments = "default", *task.settings, _seeds(size), *budget, *entrant.overrides
+    seeds = 1 if size == "laptop" and task.steps >= MANY_STEPS else SEEDS[size]
+    arguments = "default", *task.settings, _seeds(seeds), *budget, *entrant.overrides
     if size == "smoke":
         arguments += _OUTSIDE_SMOKE
     return RunPlan(task.name, entrant.name, entrant.label, arguments, episodes, task_reports.keep_means)
@@ -140,8 +137,8 @@ def _part_plan(name: str, entrant: Entrant, size: str) -> RunPlan:
     return (_outside_plan if outside_tasks.is_task(name) else _suite_plan)(name, entrant, size)
 
 
-def _seeds(size: str) -> str:
-    return f"seeds=[{','.join(str(FIRST_SEED + place) for place in range(SEEDS[size]))}]"
+def _seeds(count: int) -> str:
+    return f"seeds=[{','.join(str(FIRST_SEED + place) for place in range(count))}]"
 
 
 def _on_one_task(plans: list[RunPlan]) -> list[RunPlan]:
