@@ -57,6 +57,7 @@ nav:
       - results.md
       - errors.md
       - paper-to-code.md
+      - code.md
   - Reference:
       - reference/commands.md
       - reference/config.md

@@ -1,4 +1,4 @@
-"""Imports point one way, as docs/paper-to-code.md lists them."""
+"""Imports point one way, as docs/code.md lists them."""
 
 import ast
 import graphlib

@@ -47,7 +47,7 @@ def test_the_index_of_the_paper_names_what_can_be_imported():
         pkgutil.resolve_name(name)
 
 
-def test_the_index_of_the_paper_names_files_that_exist():
-    paths = re.findall(r"`([\w.]+/[\w./]*)`", INDEX.read_text())
+def test_the_page_on_the_code_names_files_that_exist():
+    paths = re.findall(r"`([\w.]+/[\w./]*)`", (ROOT / "docs" / "code.md").read_text())
     assert "dczero/legacy/" in paths
     assert [path for path in paths if not (ROOT / path).exists()] == []

@@ -66,7 +66,7 @@ class Normaliser(NamedTuple):
 
 
 class RewardUnit(NamedTuple):
-    """The geometric mean of the sizes of the rewards that are not 0, which a jackpot or a fine hardly moves."""
+    """The geometric mean size of the rewards that are not 0, which a jackpot or a fine hardly moves."""
 
     log_size: Array
     paid_steps: Array

@@ -90,9 +90,9 @@ def test_acting_and_learning_go_through_the_hooks():
         def exploring_logits(self, weights, q, bonus, manner):
             return jnp.log(jnp.array([0.1, 0.2, 0.7]))
 
-        def critic_loss(self, advantage_change, value_change, errors):
+        def critic_loss(self, errors):
             traced.add("critic")
-            return (value_change - errors.value) ** 2
+            return errors.value**2
 
     agent = Mine(SPEC, load_config(TrainConfig, "default", ["agent.optimism=0"]))
     key = jax.random.key(0)

@@ -94,7 +94,7 @@ def report_outside(folder: StudyFolder) -> None:
             "task": row["task"],
             "agent": row["agent"],
             "random": f"{row['random']:.4g}",
-            "ours": f"{row['return']:.4g} ± {row['high'] - row['return']:.3g}",
+            "ours": _with_interval(row["return"], row["high"]),
             "worst seed": f"{row['worst_seed']:.4g}",
             "our steps": f"{row['steps']:,}",
             "published": f"{row['published']:.4g}",
@@ -171,9 +171,9 @@ def _outside_row(record: Record) -> dict[str, Any]:
 
 
 def _over_seeds(record: Record, measure: str) -> dict[str, Any]:
-    """A record's None becomes NaN."""
+    """A record's None becomes NaN, as does the interval of a single seed."""
     values = np.array(record[f"seed_{measure}s"], float)
-    half_width = np.array(record["half_width"], float)
+    half_width = np.array(record["half_width"] if len(values) > 1 else None, float)
     return {
         "task": record["task"],
         "agent": record["label"],
@@ -200,6 +200,10 @@ def _safe(table: pd.DataFrame) -> pd.DataFrame:
 
 def _means(references: Mapping[str, np.ndarray]) -> dict[str, float]:
     return {name: float(returns.mean(dtype=np.float64)) for name, returns in references.items()}
+
+
+def _with_interval(mean: float, high: float) -> str:
+    return f"{mean:.4g}, on one seed" if math.isnan(high) else f"{mean:.4g} ± {high - mean:.3g}"
 
 
 def _budget(steps: int | None) -> str:

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 import scipy.stats
 
@@ -47,7 +48,7 @@ def random_weights(module, *inputs):
 
 @pytest.mark.parametrize("picks", [1, 2])
 def test_with_a_lambda_of_1_the_target_is_the_return_without_luck_and_regret(picks, monkeypatch):
-    monkeypatch.setattr(losses, "ADVANTAGE_LAMBDA", 1.0)
+    monkeypatch.setattr(losses, "LAMBDA_RANGE", (1.0, 1.0))
     monkeypatch.setattr(losses, "CLOSE", 1e9)
     steps, random = random_steps([0, 1, 2, 3, 0, 1], picks), np.random.default_rng(2)
     tables = random.normal(size=(4, 6, picks, CANDIDATES, CONTEXTS))
@@ -59,11 +60,11 @@ def test_with_a_lambda_of_1_the_target_is_the_return_without_luck_and_regret(pic
     def compute():
         outlook = Outlook.of(SPEC, 1.0, statistics, steps.step, jnp.arange(picks) == picks - 1)
         trusted = values(predicted, outlook, steps.offer.candidates.available, 1.0)
-        errors = losses.lambda_errors(predicted, trusted, steps, outlook, statistics, recent)
+        errors = losses.lambda_error(predicted, trusted, steps, outlook, statistics, recent)
         parts = losses.happened(steps, jnp.sinh(predicted.reward))
         return trusted.q.max(-1), losses.happened(steps, trusted.later), parts, errors
 
-    best, later, parts, errors = jax.device_get(compute())
+    best, later, parts, (error, is_known) = jax.device_get(compute())
     # The first episode, with its picks in a row. The last pick of a step is paid what the others left.
     paid = parts[:4].copy()
     paid[:, -1] += steps.reward[:4] - parts[:4].sum(1)
@@ -71,8 +72,40 @@ def test_with_a_lambda_of_1_the_target_is_the_return_without_luck_and_regret(pic
     worth[-1] = parts[3, -1]
     corrected = paid.ravel() - (worth - best[:4].ravel())
     expected = np.cumsum(corrected[::-1])[::-1][1:]
-    np.testing.assert_allclose((later + errors.advantage)[:4].ravel()[:-1], expected, atol=1e-4)
-    assert errors.is_known[:, -1].tolist() == [True, True, True, False, True, False]
+    np.testing.assert_allclose((later + error)[:4].ravel()[:-1], expected, atol=1e-4)
+    assert is_known[:, -1].tolist() == [True, True, True, False, True, False]
+
+
+def test_a_picks_part_of_the_reward_allows_for_the_click_that_it_takes_from_the_pick_above():
+    """Item 0 is first, and the user clicks at most one. The appealing item 1 pays little, and costs most."""
+    appeal, pay = np.array([1.0, 4.0, 0.5]), np.array([1.0, 0.3, 0.4])
+    second, clicked = np.repeat([1, 2], 3), np.tile([0, 1, 2], 2)  # the position; 2 is no click
+    weights = np.choose(clicked, [appeal[0], appeal[second], 1.0])
+    chances = weights / (appeal[0] + appeal[second] + 1)
+    rewards = np.choose(clicked, [pay[0], pay[second], 0.0])
+    steps = random_steps(np.zeros(6, int), 2)._replace(
+        taken=np.column_stack([0 * second, second]), context=clicked[:, None] == [0, 1], reward=rewards
+    )
+    steps = steps._replace(context=steps.context.astype(int))
+    outlook = Outlook.of(SPEC, 1.0, Statistics.start(PICKS, steps.offer), steps.step, jnp.arange(2) == 1)
+    adam = optax.adam(optax.linear_schedule(0.05, 0.0, 2000))
+
+    def loss(tables):
+        logits, reward = jnp.broadcast_to(tables[:, None], (2, 6, *tables.shape[1:]))
+        return chances @ losses.model_loss(
+            Predicted(logits, reward, 0 * reward, None, None), steps, outlook
+        ).sum(1)
+
+    def update(_, carry):
+        change, state = adam.update(jax.grad(loss)(carry[0]), carry[1])
+        return carry[0] + change, state
+
+    start = jnp.zeros((2, 2, CANDIDATES, CONTEXTS))
+    logits, reward = jax.lax.fori_loop(0, 2000, update, (start, adam.init(start)))[0]
+    parts = np.sum(jax.nn.softmax(logits) * np.sinh(reward), -1)
+    np.testing.assert_allclose(
+        parts[0, 0] + parts[1, 1:], (chances * rewards).reshape(2, 3).sum(1), atol=2e-3
+    )
 
 
 def test_a_shortlists_chances_give_the_mean_of_the_whole_catalogue():

@@ -111,3 +111,14 @@ def test_no_scale_changes_a_normalised_input_or_reward(scale):
     plain, scaled = normalised(values), normalised(scale * values)
     np.testing.assert_allclose(plain[:2], scaled[:2], atol=1e-3)
     np.testing.assert_allclose(plain[2], values[counted].std(0), rtol=1e-5)
+
+
+def test_the_rewards_unit_is_their_geometric_mean_and_then_settles():
+    paid = np.ones(3000, bool)
+    unit = RewardUnit.start().updated(np.tile([0.0, 2.0, -8.0], 1000), paid)
+    assert unit.size == pytest.approx(4, rel=1e-4)
+    for _ in range(10):
+        unit = unit.updated(np.full(3000, 4.0), paid)
+    for _ in range(20):
+        unit = unit.updated(np.full(3000, 1e-3), paid)  # a controller that has become good
+    assert unit.size > 2
