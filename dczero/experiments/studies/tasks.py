@@ -16,7 +16,7 @@ from envs.errors import InputError
 from envs.suite import catalogue
 
 FIRST_SEED = 100  # the shipped agents were tuned on seeds below 10
-SEEDS = {"smoke": 2, "laptop": 3, "full": 10}
+SEEDS = {"smoke": 2, "laptop": 5, "full": 10}
 MANY_STEPS = 300_000  # a task with such a budget gets one seed at the size `laptop`
 FULL_TEST = 4  # times the task's own test episodes, at the size `full`
 SUITE_STEPS = 96_000
