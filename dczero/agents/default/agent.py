@@ -246,6 +246,7 @@ class DefaultAgent(Agent):
         return weights, State(replay, learners)
 
     def inherit(self, weights: Weights, state: State) -> State:
+        """The first updates are averaged in slowly, so that a few episodes do not spoil good weights."""
         learners = {name: each.inherit(weights.networks[name]) for name, each in state.learners.items()}
         return state._replace(learners=learners)
 
