@@ -89,7 +89,7 @@ def test_a_variant_runs_on_its_own_tasks_with_its_own_overrides(tmp_path):
     )
     steps = {cell.name: cell.plan.config.steps for cell in cells}
     assert steps == {"novelty-dczero": 96_000, "novelty-brief": 9600, "tutor-dczero": 96_000}
-    assert {cell.plan.config.seeds for cell in cells} == {(100, 101, 102)}
+    assert {cell.plan.config.seeds for cell in cells} == {(100, 101, 102, 103, 104)}
 
 
 def test_parts_shares_the_whole_agents_cells_and_scores_an_outside_task_by_its_published_figure(tmp_path):
