@@ -98,6 +98,8 @@ def _take_over_the_process() -> None:
     # Labelling each operation for a profiler takes a tenth of a short run.
     os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
     os.environ.setdefault("FLAX_PROFILE", "0")
+    # On some CPUs, XLA logs pages of false alarms for each program that it loads from the cache.
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     # JAX would take 75% of a GPU at once, and leave no room for a second worker.
     if not {"XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION"} & os.environ.keys():
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
