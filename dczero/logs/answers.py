@@ -275,7 +275,8 @@ def effects_in_words(report: Report) -> list[str]:
 
 
 def outcome_name(report: Report, response: str) -> str:
-    return repr(response[:40]) if report["compared"]["numeric"] else f"the chance of {response[:40]!r}"
+    name = repr(response[:40])
+    return name if report["compared"]["numeric"] else f"the chance of the response {name}"
 
 
 def _clear(report: Report) -> list[Effect]:
@@ -305,7 +306,7 @@ def _sentence(effect: Effect, report: Report) -> str:
     action = repr(effect["action"][:40])
     kind = effect["kind"]
     size = _size(effect)
-    opening = f"Against {_baseline(report)}, {action}"
+    opening = f"In place of {_baseline(report)}, the action {action}"
     if effect["response"] is None:
         way = "drives users away" if effect["estimate"] > 0 else "keeps users"
         return f"{opening} {way}: the chance of leaving at once changes by {size}."

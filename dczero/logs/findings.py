@@ -59,7 +59,10 @@ def findings(result: dict[str, Any]) -> list[str]:
         lines.append(f"An A/B test of {needed:,} users in all would find such a lead four times in five.")
     if predicted := result.get("predicted"):
         size = spelled(predicted["mean"], [predicted["low"], predicted["high"]], sign="+")
-        lines.append(f"For the whole policy the fit predicts a lead of {size}. That is no evidence.")
+        lines.append(
+            f"The fit predicts that the whole policy leads that of the fit's own log by {size}. "
+            "That is no evidence."
+        )
     return lines
 
 

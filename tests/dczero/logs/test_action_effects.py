@@ -228,7 +228,7 @@ def test_a_fit_tells_of_a_bait_and_its_simulator_loses_the_users_that_it_drives_
     out = tmp_path / "fit"
     assert main(["fit", str(log), *FLAGS, "--baseline", "C", "--out", str(out)]) == 0
 
-    assert "Against 'c', '<b>$bait$' drives users away" in capsys.readouterr().out
+    assert "In place of 'c', the action '<b>$bait$' drives users away" in capsys.readouterr().out
     page = (out / "report.html").read_text()
     assert "<b>" not in page and "$bait$" in page[page.index("<h1>") : page.index("</h1>")]
     report = json.loads((out / "report.json").read_text())
