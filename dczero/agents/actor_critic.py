@@ -232,6 +232,7 @@ class ContextSums(nn.Module):
         self.added = nn.Sequential([_input_layer(self.width), nn.relu, _small_layer(SUMS)])
         self.beliefs = _small_layer(BELIEFS)
         self.worth = _input_layer(max(self.width // BELIEFS, 1))
+        self.appeal = _small_layer(BELIEFS)
         self.of_candidate = _input_layer(self.width)
         self.of_sums = nn.Dense(self.width)
         self.policy = output_layer(1)
@@ -253,10 +254,11 @@ class ContextSums(nn.Module):
     def score(self, sums: Array, candidates: Candidates) -> Scores:
         """By what each candidate is worth in the mean over the contexts, under each belief."""
         beliefs = self.beliefs(sums)
-        probs = jax.nn.softmax(beliefs, 1)
         products = candidates.features[..., : self.spec.num_contexts, None]
         worth = jnp.concatenate([products, nn.relu(self.worth(products))], -1)
-        expected = jax.lax.collapse(jnp.einsum("nxb,ndcxw->ndcbw", probs, worth), 3)
+        # A belief may lean toward the contexts that a candidate pleases, since it can make those likelier.
+        probs = jax.nn.softmax(beliefs[:, None, None] + self.appeal(worth), 3)
+        expected = jax.lax.collapse(jnp.einsum("ndcxb,ndcxw->ndcbw", probs, worth), 3)
         summary = symlog(jnp.column_stack([sums.mean(1), sums[:, -1]]))
         hidden = nn.relu(self.of_candidate(expected) + self.of_sums(summary)[:, None, None])
         logits = self.policy(jnp.concatenate([expected, hidden], -1))[..., 0]
