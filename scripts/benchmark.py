@@ -1,4 +1,4 @@
-"""Measures speed and memory. Run it on an idle machine; docs/results.md says how to set up the peers."""
+"""Measures speed and memory. Run it on an idle machine."""
 
 import argparse
 import importlib
@@ -22,7 +22,6 @@ ROW = "row: "  # begins a line of an inner process that holds one
 MEASUREMENTS = {
     "first-command": ("waits", "first_command"),
     "waits": ("waits", "usual_waits"),
-    "outside-race": ("race", "race_outside"),
     "growth": ("growth", "long_and_wide"),
     "controls": ("growth", "many_controls"),
     "slates": ("growth", "large_slates"),

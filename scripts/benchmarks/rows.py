@@ -36,23 +36,20 @@ class Usage(NamedTuple):
     output: bytes
 
 
-def run_command(arguments: list[str], cache: Path, status: int = 0) -> Usage:
-    """Runs `dczero`, which must exit with `status`."""
-    return run_python(["-m", "dczero", *arguments], {"DCZERO_CACHE": str(cache)}, status)
+def run_command(arguments: list[str], cache: Path) -> Usage:
+    """Runs `dczero`, which must succeed."""
+    return run_python(["-m", "dczero", *arguments], {"DCZERO_CACHE": str(cache)})
 
 
-def run_python(arguments: list[str], variables: dict[str, str], status: int = 0) -> Usage:
+def run_python(arguments: list[str], variables: dict[str, str]) -> Usage:
     command = [sys.executable, *arguments]
     started = time.perf_counter()
-    errors = subprocess.DEVNULL if status else None
-    with subprocess.Popen(
-        command, env=environment(variables), stdout=subprocess.PIPE, stderr=errors
-    ) as process:
+    with subprocess.Popen(command, env=environment(variables), stdout=subprocess.PIPE) as process:
         assert process.stdout is not None
         output = process.stdout.read()
         _, waited, usage = os.wait4(process.pid, 0)
     seconds = time.perf_counter() - started
-    if (exit_code := os.waitstatus_to_exitcode(waited)) != status:
+    if exit_code := os.waitstatus_to_exitcode(waited):
         raise subprocess.CalledProcessError(exit_code, command)
     return Usage(seconds, usage.ru_maxrss * _PEAK_UNIT, output)
 
