@@ -61,7 +61,7 @@ class Events(NamedTuple):
     last_reward: Array  # [N]
 
     @classmethod
-    def of(cls, picks: Picks, shared: Array, step: Array, last: Last) -> "Events":
+    def of(cls, picks: Picks, shared: Array, step: Array | int, last: Last) -> "Events":
         keys = picks.keys(last.picked)
         return cls(shared, jnp.asarray(step), last.shared, keys, last.context, symlog(last.reward))
 

@@ -96,7 +96,7 @@ def trained(tmp_path_factory):
         "env.factory": f"{AISLE}:make",
         "env.options.masked": True,
         "env.horizon": 6,
-        "steps": 9600,
+        "steps": 19_200,  # at half of this, noise still swaps two close slates on some seeds
         "network.width": 16,
     }
     return dczero.train(
