@@ -236,6 +236,7 @@ def draw_parts(parts: pd.DataFrame) -> Figure:
     lines += panel.plot(without, rows, "x", color=PALETTE[1], label="without it")
     panel.set_yticks(rows, parts.part + ", on " + parts.task, fontsize=9)
     panel.set_xlabel(f"score, % (cut off at {LOWEST})" if (without == LOWEST).any() else "score, %")
+    panel.margins(x=0.08)  # room for the last tick's label
     panel.invert_yaxis()
     add_legend(figure, lines, loc="outside upper right", ncols=2)
     return figure
