@@ -24,10 +24,10 @@ per_agent:
     learner: {consistency_weight: 10, reward_weight: 100, td_lambda: 0.99, value_weight: 300}
   ppo:
     agent.options:
-      clip: 0.433
-      context_weight: 1.57
-      discount: 0.9752
-      entropy_weight: 0.00347
-      gae_lambda: 0.9758
-      learning_rate: 0.0115
-      value_weight: 0.207
+      clip: 0.111
+      context_weight: 0.414
+      discount: 0.99893
+      entropy_weight: 0.0813
+      gae_lambda: 0.9704
+      learning_rate: 0.0292
+      value_weight: 0.402

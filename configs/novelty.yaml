@@ -25,10 +25,10 @@ per_agent:
     learner: {consistency_weight: 10, reward_weight: 100}
   ppo:
     agent.options:
-      clip: 0.0553
-      context_weight: 0.128
-      discount: 0.9155
-      entropy_weight: 0.00114
-      gae_lambda: 0.853
-      learning_rate: 0.00775
-      value_weight: 0.187
+      clip: 0.0539
+      context_weight: 0.485
+      discount: 0.99424
+      entropy_weight: 0.00107
+      gae_lambda: 0.9712
+      learning_rate: 0.00989
+      value_weight: 0.886
