@@ -9,9 +9,9 @@ from pathlib import Path
 from .rows import Row, row, run_command
 
 TUTORIAL = Path(__file__).parents[2] / "docs" / "tutorials" / "your-simulator.md"
-# Overrides of `default`. PPO gets the steps that it needs to do as well on Attraction.
+# Overrides of `default`.
 TRAININGS = {
-    "PPO to the first command's goal": "agent.name=ppo steps=86400",
+    "PPO on Attraction, 96,000 steps": "agent.name=ppo steps=96000",
     "Novelty, 20 new items a step": "env.dynamics=novelty env.fresh_slate=true env.actions=20 steps=1e5",
 }
 
