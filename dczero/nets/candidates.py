@@ -36,8 +36,9 @@ class Candidates(NamedTuple):
 
     def without(self, taken: Array, position: Array) -> "Candidates":
         """A slate has no item twice, so the ids `taken` above a position are not available there."""
-        is_above = (self.ids[:, None] == taken) & (jnp.arange(len(taken)) < position)
-        return self._replace(available=self.available & ~is_above.any(1))
+        # This does not depend on the position, so all the positions of a replayed slate share it.
+        taken_at = jnp.min(jnp.where(self.ids[:, None] == taken, jnp.arange(len(taken)), len(taken)), 1)
+        return self._replace(available=self.available & (taken_at >= position))
 
 
 @dataclasses.dataclass(frozen=True)
