@@ -22,6 +22,8 @@ from dczero.nets.scans import fade_back
 # Long traces add noise, which more data can bear. So 1 - λ is the root of this over the steps so far.
 TRACE_STEPS = 250.0
 LAMBDA_RANGE = 0.8, 0.95
+# An action can move an ending that lies far ahead. If all episodes end, a trace lasts so many times longer.
+LONGER_FOR_ENDINGS = 5.0
 LARGEST_REWARD_ERROR = 10.0  # beyond it the loss is linear
 LARGEST_CRITIC_ERROR = 5.0  # likewise, in units of the usual error
 GREEDY_CONTRAST = 0.1  # lets an action that was certain teach its advantage over the best
@@ -142,8 +144,9 @@ def lambda_error(
 ) -> tuple[Array, Array]:
     """Q(λ)'s error, [N, d], for the policy that takes the best `trusted` value; and whether it is known.
 
-    A response or an ending counts by what the model expects, which takes its luck out. The picks of a step
-    are steps of their own, with a λ of 1.
+    A response counts by what the model expects, which takes its luck out. An ending counts as it came: what
+    looks like luck to the model may be the only trace of an action long before. The picks of a step are
+    steps of their own, with a λ of 1.
     """
     usual_error = jnp.sqrt(recent["square_error"])
     is_last = jnp.arange(steps.taken.shape[1]) == steps.taken.shape[1] - 1
@@ -151,7 +154,9 @@ def lambda_error(
     later = happened(steps, trusted.later)
     best = trusted.q.max(-1)
     unpaid = steps.reward - happened(steps, jnp.sinh(predicted.reward)).sum(1)
+    unforeseen = jax.nn.sigmoid(happened(steps, predicted.ending)) - steps.terminated[:, None]
     surprise = jnp.where(is_last, unpaid[:, None], 0)
+    surprise += jnp.where(outlook.may_end, outlook.discount * unforeseen * later, 0)
     # A trace fades at a step whose picks are clearly worse than the best.
     regret = jnp.sum(best - jnp.take_along_axis(trusted.q, steps.taken[..., None], -1)[..., 0], 1)
     closeness = 1 / (1 + (jnp.roll(regret, -1) / (CLOSE * usual_error + jnp.exp(recent["log_gap"]))) ** 2)
@@ -163,7 +168,8 @@ def lambda_error(
         return jnp.roll(table, -1)  # over the picks of all steps in a row
 
     td_lambda = jnp.clip(1 - jnp.sqrt(TRACE_STEPS / statistics.steps), *LAMBDA_RANGE)
-    carried = jnp.where(is_last, td_lambda * closeness[:, None], 1)
+    longer = 1 + (LONGER_FOR_ENDINGS - 1) * statistics.ended_share
+    carried = jnp.where(is_last, (td_lambda * closeness[:, None]) ** (1 / longer), 1)
     own = jnp.where(is_known, following(best) - later + carried * following(surprise), 0)
     decays = jnp.where(is_known, carried * following(outlook.discount), 0)
     target = later + fade_back(decays.ravel(), own.ravel()).reshape(later.shape)

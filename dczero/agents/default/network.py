@@ -14,7 +14,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from dczero.agents.default.statistics import Statistics
-from dczero.core.trajectory import discounted_steps
 from dczero.nets.candidates import Candidates, Picks
 from dczero.nets.memory import Events, Memory
 from dczero.nets.normalisation import symlog
@@ -104,7 +103,7 @@ class Outlook(NamedTuple):
     ) -> "Outlook":
         """`step` is [N], and `is_last`, [d], tells the pick that completes it."""
         left = jnp.maximum(spec.horizon - 1 - step, 0)[:, None]
-        span = discounted_steps(jnp.minimum(left, statistics.mean_length), discount)
+        span = statistics.spans[spec.horizon - 1 - left]
         usual = statistics.mean_reward / statistics.reward_unit.size * span
         kept = jnp.where(is_last, jnp.where(left > 0, discount, 0), 1)
         may_end = is_last & (statistics.has_ended > 0)

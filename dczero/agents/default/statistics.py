@@ -20,9 +20,10 @@ class Statistics(NamedTuple):
     features: Normaliser | None  # those of controls need none
     reward_unit: RewardUnit
     mean_reward: Array
-    mean_length: Array
+    reached: Array  # [H], how many episodes came to each step
+    spans: Array  # [H], the usual discounted number of steps after each, if the episode goes on
     return_range: Array  # [2], the least and the most that followed any step; it includes 0
-    has_ended: Array  # 1 once an episode has ended before the horizon
+    ended: Array  # how many episodes ended before the horizon
     responses: Array  # [X], how often each was seen
     steps: Array
 
@@ -35,12 +36,22 @@ class Statistics(NamedTuple):
             features=None if picks.spec.controls else Normaliser.start(like.candidates.features.shape[-1]),
             reward_unit=RewardUnit.start(),
             mean_reward=zero,
-            mean_length=zero,
+            reached=jnp.zeros(picks.spec.horizon),
+            spans=jnp.zeros(picks.spec.horizon),
             return_range=jnp.zeros(2),
-            has_ended=zero,
+            ended=zero,
             responses=jnp.zeros(picks.spec.num_contexts),
             steps=zero,
         )
+
+    @property
+    def has_ended(self) -> Array:
+        """1 once an episode has ended before the horizon."""
+        return jnp.minimum(self.ended, 1)
+
+    @property
+    def ended_share(self) -> Array:
+        return self.ended / jnp.maximum(self.reached[0], 1)
 
     def normalised(self, offer: Offer) -> Offer:
         candidates = offer.candidates
@@ -69,11 +80,14 @@ class Statistics(NamedTuple):
         mean_reward = jnp.mean(jnp.clip(new.reward, -limit, limit), where=new.valid)
         returns = jnp.append(jax.vmap(fade_back)(discount * new.valid, new.reward), self.return_range)
         responses = jax.nn.one_hot(new.context, len(self.responses))
+        reached = self.reached + new.valid.sum(0)
+        going_on = jnp.append(reached[1:], 0)
         return self._replace(
             mean_reward=self.mean_reward + share * (mean_reward - self.mean_reward),
-            mean_length=self.mean_length + share * (new.valid.sum(1).mean() - self.mean_length),
+            reached=reached,
+            spans=fade_back(jnp.full_like(going_on, discount), going_on) / jnp.maximum(going_on, 1),
             return_range=jnp.stack([returns.min(), returns.max()]),
-            has_ended=jnp.maximum(self.has_ended, new.terminated[:, :-1].any()),
+            ended=self.ended + jnp.any(new.terminated[:, :-1], 1).sum(),
             responses=self.responses + responses.sum((0, 1, 2), where=new.valid[..., None, None]),
             steps=self.steps + new.valid.sum(),
         )

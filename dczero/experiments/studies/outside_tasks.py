@@ -21,6 +21,7 @@ class Task:
     published: Published  # the best that we know of
     others: tuple[Published, ...] = ()
     test_episodes: int = 256
+    seeds: int | None = None  # at the size `laptop`, where the usual number would take too long
 
 
 def _recsim(sensitivity: float, published: Published) -> Task:
@@ -28,11 +29,12 @@ def _recsim(sensitivity: float, published: Published) -> Task:
     return Task(f"satisfaction_{sensitivity}", "RecSim", settings, 20_000, published, test_episodes=1024)
 
 
-def _popgym(name: str, horizon: int, steps: int, *figures: Published) -> Task:
+def _popgym(name: str, horizon: int, steps: int, *figures: Published, seeds: int | None = None) -> Task:
     task = name.title().replace("_", "")
     settings = f"env.factory=gymnasium:popgym:popgym-{task}-v0", f"env.horizon={horizon}"
     best = max(figures, key=lambda figure: figure.value)
-    return Task(name, "POPGym", settings, steps, best, tuple(each for each in figures if each is not best))
+    others = tuple(each for each in figures if each is not best)
+    return Task(name, "POPGym", settings, steps, best, others, seeds=seeds)
 
 
 def _ppo(value: float) -> Published:
@@ -69,6 +71,7 @@ TASKS = {
             300_000,
             Published(264, "the topics of the highest true quality, run in RecSim", 0),
             (Published(174.6, "the best agent of SlateQ's paper", 300_000),),
+            seeds=3,
         ),
         Task(
             "single_item_bored",
@@ -77,6 +80,7 @@ TASKS = {
             500_000,
             Published(75.6, f"{_KNOWS_THE_USER} and leaves a topic after four clicks, run in SARDINE", 0),
             (Published(50.8, _GREEDY, 0),),
+            seeds=1,
         ),
         Task(
             "slate_top_k_bored",
@@ -87,6 +91,7 @@ TASKS = {
                 409, f"{_KNOWS_THE_USER} and never gives a topic its fifth recent click, run in SARDINE", 0
             ),
             (Published(148, _GREEDY, 0),),
+            seeds=1,
         ),
         Task(
             "step_count",
@@ -124,10 +129,10 @@ TASKS = {
         ),
         _popgym("autoencode_easy", 103, 100_000, _ppo(-0.28), _gru(-0.28), _r2i(0.52)),
         _popgym("autoencode_medium", 207, 200_000, _ppo(-0.42), _r2i(0.45)),
-        _popgym("concentration_easy", 104, 500_000, Published(0.82, "DreamerV3")),
-        _popgym("multiarmed_bandit_easy", 200, 500_000, _ppo(0.63)),
-        _popgym("mine_sweeper_easy", 14, 500_000, _FLAWLESS),
-        _popgym("battleship_easy", 64, 500_000, _FLAWLESS),
+        _popgym("concentration_easy", 104, 500_000, Published(0.82, "DreamerV3"), seeds=1),
+        _popgym("multiarmed_bandit_easy", 200, 500_000, _ppo(0.63), seeds=1),
+        _popgym("mine_sweeper_easy", 14, 500_000, _FLAWLESS, seeds=3),
+        _popgym("battleship_easy", 64, 500_000, _FLAWLESS, seeds=3),
         _gymnax("cartpole", "CartPole-v1", Published(500, _CHECKPOINT)),
         _gymnax("acrobot", "Acrobot-v1", Published(-80, _CHECKPOINT)),
         _gymnax("pendulum", "Pendulum-v1", Published(-150, "a good policy, roughly")),

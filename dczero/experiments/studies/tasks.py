@@ -17,7 +17,6 @@ from envs.suite import catalogue
 
 FIRST_SEED = 100  # the shipped agents were tuned on seeds below 10
 SEEDS = {"smoke": 2, "laptop": 5, "full": 10}
-MANY_STEPS = 300_000  # a task with such a budget gets one seed at the size `laptop`
 FULL_TEST = 4  # times the task's own test episodes, at the size `full`
 SUITE_STEPS = 96_000
 _BATCH = 16  # episodes that `default` plays at once
@@ -125,7 +124,7 @@ def _outside_plan(name: str, entrant: Entrant, size: str) -> RunPlan:
     task = outside_tasks.find_task(name)
     episodes = {"smoke": 16, "laptop": task.test_episodes, "full": FULL_TEST * task.test_episodes}[size]
     budget = f"steps={task.steps}", f"evaluation.every={task.steps // 10}", "evaluation.episodes=32"
-    seeds = 1 if size == "laptop" and task.steps >= MANY_STEPS else SEEDS[size]
+    seeds = task.seeds if task.seeds and size == "laptop" else SEEDS[size]
     arguments = "default", *task.settings, _seeds(seeds), *budget, *entrant.overrides
     if size == "smoke":
         arguments += _OUTSIDE_SMOKE

@@ -76,6 +76,45 @@ def test_with_a_lambda_of_1_the_target_is_the_return_without_luck_and_regret(pic
     assert is_known[:, -1].tolist() == [True, True, True, False, True, False]
 
 
+def test_an_ending_that_the_model_did_not_foresee_reaches_the_steps_before_it(monkeypatch):
+    """With one candidate and one response nothing else is luck, so the target is the real return."""
+    monkeypatch.setattr(losses, "LAMBDA_RANGE", (1.0, 1.0))
+    steps, random = random_steps([0, 1, 2, 0]), np.random.default_rng(3)
+    steps = steps._replace(taken=0 * steps.taken, context=0 * steps.context, terminated=steps.step == 2)
+    candidates = steps.offer.candidates._replace(available=steps.offer.candidates.ids == 0)
+    steps = steps._replace(offer=steps.offer._replace(candidates=candidates))
+    tables = random.normal(size=(4, 4, 1, CANDIDATES, 1))
+    predicted = Predicted(*jnp.asarray(tables), jnp.asarray(random.normal(size=(4, 1))))
+    statistics = Statistics.start(PICKS, steps.offer)._replace(
+        return_range=jnp.array([-1e3, 1e3]), ended=jnp.ones(())
+    )
+    outlook = Outlook.of(SPEC, 0.9, statistics, steps.step, jnp.array([True]))
+    trusted = values(predicted, outlook, candidates.available, 1.0)
+    recent = jax.tree.map(jnp.float32, losses.FIRST_MEASURES)
+
+    error, _ = losses.lambda_error(predicted, trusted, steps, outlook, statistics, recent)
+    targets = (losses.happened(steps, trusted.later) + error)[:2, 0]
+    np.testing.assert_allclose(targets, [steps.reward[1] + 0.9 * steps.reward[2], steps.reward[2]], atol=1e-4)
+
+
+def test_the_usual_span_after_a_step_is_the_mean_over_the_episodes_that_went_on():
+    lengths = np.array([1, 3, 2, 4, 3, 3])
+    step = np.tile(np.arange(4), (len(lengths), 1))
+    steps = random_steps(step)._replace(
+        valid=step < lengths[:, None], terminated=step == lengths[:, None] - 1
+    )
+    statistics = Statistics.start(PICKS, steps.offer)
+    for batch in slice(0, 2), slice(2, 6):
+        statistics = statistics.counted(jax.tree.map(lambda part, batch=batch: part[batch], steps), 0.5)
+
+    spans = [
+        np.mean([sum(0.5**lag for lag in range(length - done)) for length in lengths if length > done])
+        for done in (1, 2, 3)
+    ]
+    np.testing.assert_allclose(statistics.spans, [*spans, 0], rtol=1e-6)
+    assert statistics.ended_share == pytest.approx(5 / 6)
+
+
 def test_a_picks_part_of_the_reward_allows_for_the_click_that_it_takes_from_the_pick_above():
     """Item 0 is first, and the user clicks at most one. The appealing item 1 pays little, and costs most."""
     appeal, pay = np.array([1.0, 4.0, 0.5]), np.array([1.0, 0.3, 0.4])
