@@ -26,6 +26,7 @@ from dczero.runs.named_arrays import (
     fill_tree,
     misfit,
     name_leaves,
+    with_horizon_of,
 )
 from dczero.runs.terminal import say
 from envs.errors import InputError, newer_format
@@ -217,8 +218,9 @@ def inherited_weights(content: bytes, trainer: Trainer) -> Any:
         version = int(stored["format_version"])
         held = stored["seeds"].tolist()
         order = [held.index(seed) if seed in held else seed % len(held) for seed in trainer.seeds.tolist()]
-        arrays = {name: stored[name][order] for name in stored if name.startswith("weights")}
+        arrays: Arrays = {name: stored[name][order] for name in stored if name.startswith("weights")}
     template = {"weights": trainer.shapes().weights}
+    arrays = with_horizon_of(template, arrays)
     if fault := misfit(arrays, template):
         run_folder.upgrade(Path()).refuse_frozen_start(arrays, version)
         raise InputError(

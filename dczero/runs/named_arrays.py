@@ -23,6 +23,8 @@ UNREADABLE = (
     zipfile.BadZipFile,
     zlib.error,
 )
+# The weights of our memory and of `default` whose size follows the horizon. Axis 0 runs over the seeds.
+_STEP_AXES = {".by_lag": 2, ".by_step": 1, ".statistics.reached": 1, ".statistics.spans": 1}
 
 
 def name_leaves(tree: Any) -> dict[str, Any]:
@@ -57,6 +59,17 @@ def misfit(arrays: Mapping[str, Any], template: Any) -> str | None:
         if array.dtype != leaf.dtype and array.dtype.kind != "V":
             return f"{name} has type {array.dtype}, and needs {leaf.dtype}"
     return None
+
+
+def with_horizon_of(template: Any, arrays: Arrays) -> Arrays:
+    """The arrays that have an entry for each step or lag are cut short, or repeat their last entry."""
+    wanted = name_leaves(template)
+    resized = dict(arrays)
+    for name in arrays.keys() & wanted.keys():
+        for ending, axis in _STEP_AXES.items():
+            if name.endswith(ending) and arrays[name].ndim == wanted[name].ndim > axis:
+                resized[name] = np.take(arrays[name], np.arange(wanted[name].shape[axis]), axis, mode="clip")
+    return resized
 
 
 def leaf_name(path: Any) -> str:

@@ -45,7 +45,7 @@ from dczero.runs.env_source import (
 from dczero.runs.estimating import FittedRun, checked_question
 from dczero.runs.launch import Launch, train_config
 from dczero.runs.metrics import Callback, checked_callbacks
-from dczero.runs.named_arrays import misfit, name_leaves
+from dczero.runs.named_arrays import fill_tree, misfit, name_leaves, with_horizon_of
 from dczero.runs.server import Player, Server, export_platforms, write_export
 from dczero.runs.terminal import say
 from dczero.runs.training_run import restore, run_training
@@ -168,10 +168,11 @@ class Run:
         other = build_env(moved.config.env, source, self._stored_env)
         if tell_agent:
             trainer = build_trainer(moved.config, other, self._maker(other), learns=False)
-            weights = {"weights": self._weights}
             needed = {"weights": trainer.shapes().weights}
-            if fault := misfit(name_leaves(weights), needed):
+            arrays = with_horizon_of(needed, name_leaves({"weights": self._weights}))
+            if fault := misfit(arrays, needed):
                 raise InputError(f"the run's weights do not fit an agent for this environment: {fault}")
+            moved._weights = fill_tree(needed, arrays, len(trainer.seeds))["weights"]
             moved._told, moved._make = told_spec(other), self._maker(other)
         elif fault := misfit_for_agent(self._told, self._env, other):
             raise InputError(

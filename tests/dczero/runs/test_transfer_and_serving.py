@@ -192,6 +192,18 @@ def test_a_run_starts_from_anothers_weights_and_outlives_it():
     pd.testing.assert_frame_equal(got, parts.metrics, check_dtype=False)
 
 
+@pytest.mark.slow
+def test_what_default_learnt_of_a_lag_holds_at_another_horizon():
+    settings = {"env.factory": "suite:recall", "steps": 16_000, "evaluation.episodes": 16}
+    run = dczero.train("default", settings, out="run")
+    content = starting_weights(Path("new"), run.config.model_copy(update={"start_from": "run"}), None)
+    for horizon in 12, 30:
+        told = run.transfer({"env.horizon": horizon}, tell_agent=True)
+        returns = told.evaluate(16)["returns"]
+        assert returns["agent"] > 0.9 * returns["best"]
+        jax.tree.map(np.testing.assert_array_equal, inherited_weights(content, told._trainer), told._weights)
+
+
 def test_a_released_run_can_be_started_from():
     run = dczero.Run("runs/novelty")
     content = starting_weights(
