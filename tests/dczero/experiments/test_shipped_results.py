@@ -20,17 +20,13 @@ STUDIES = {
     "parts": TASK_TABLES["parts"].study(),
     "outside": TASK_TABLES["outside"].study(),
 }
-AGENTS = {"suite": ["dczero"]}  # its baselines are shipped on some of the tasks only
 
 
 @pytest.mark.parametrize("name", STUDIES)
 def test_the_cells_are_todays(name):
     cells = STUDIES[name].cells(StudyFolder(SHIPPED / name, name, "laptop"))
     assert cells, "the folder is of an earlier release"
-    missing = [cell for cell in cells if cell.status() != "finished"]
-    if name in AGENTS:
-        missing = [cell for cell in missing if cell.plan.contender in AGENTS[name]]
-    assert not missing
+    assert not [cell.name for cell in cells if cell.status() != "finished"]
     if name in paper.STUDIES:  # a folder of release 1 would be finished too, with its own cells
         assert [cell.plan for cell in cells] == getattr(paper_plans, name)(paper_plans.SIZES["laptop"])
 
@@ -43,8 +39,7 @@ def test_the_report_is_drawn_again_with_the_same_numbers(name, tmp_path, monkeyp
         if (SHIPPED / name / file).exists():
             shutil.copy(SHIPPED / name / file, tmp_path)
     assert main(["reproduce", name, "--size", "smoke", "--out", str(tmp_path)]) == 2
-    agents = [f"--agent={agent}" for agent in AGENTS.get(name, [])]
-    assert main(["reproduce", name, *agents, "--out", str(tmp_path)]) == 0
+    assert main(["reproduce", name, "--out", str(tmp_path)]) == 0
     assert read_records(tmp_path) == read_records(SHIPPED / name)
     for path in (SHIPPED / name).iterdir():
         if path.suffix == ".csv":
